@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := producers reports schemas sinks streams
+
+.PHONY: demo test test-schedulers test-faults test-install lint bench constraints
+
+demo: .venv/installed
+	$(BIN)/jobmeter demo
+
+test: .venv/installed
+	$(BIN)/pytest
+
+test-install: .venv/installed
+	$(BIN)/pytest -m install
+
+# The folders install inside the jobmeter package, and the checkers must see them there: in a tree of links.
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/tree && mkdir -p build/tree/jobmeter
+	ln -s $(abspath $(filter-out %/__pycache__,$(wildcard jobmeter/*)) $(FOLDERS)) build/tree/jobmeter
+	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p jobmeter
+	cd build/tree && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache --no-logo
+
+constraints:
+	rm -rf build/newest && $(PYTHON) -m venv build/newest
+	build/newest/bin/pip install --quiet --editable '.[dev]'
+	build/newest/bin/pip freeze --exclude-editable > constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jobmeter needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

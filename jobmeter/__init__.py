@@ -1,0 +1,1 @@
+"""Usage accounting for shared compute and GPU clusters."""

@@ -1,0 +1,3 @@
+from jobmeter.cli import main
+
+main()

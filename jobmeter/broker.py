@@ -1,0 +1,169 @@
+"""Reaching Kafka, creating the topics, and asking where everyone has read to."""
+
+import logging
+import ssl
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from jobmeter.children import Child
+from jobmeter.producers.publisher import Publisher
+from jobmeter.schemas.codec import MAX_MESSAGE_BYTES
+from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.frames import INPUTS, JOBS, KINDS, Kind
+from jobmeter.schemas.topics import Topics
+from jobmeter.settings import Settings
+
+OUTSIDE_PARTITIONS = 4
+REACH_WITHIN_S = 8
+
+log = logging.getLogger("librdkafka")
+
+
+class Kafka:
+    """`connection` holds librdkafka's settings; `child` is the broker's process, if this one started it."""
+
+    def __init__(self, connection: dict[str, Any], topics: Topics, child: Child | None = None) -> None:
+        self.connection = connection
+        self.topics = topics
+        self.child = child
+        self._errors: list[KafkaError] = []
+        self._admin = AdminClient(connection, error_cb=self._errors.append, logger=log)
+
+    def publisher(self) -> Publisher:
+        return Publisher(self.connection, self.topics)
+
+    def prepare(self, partitions: int, within_s: float) -> None:
+        """Create the topics that are missing, and learn their ids and partitions."""
+        try:
+            existing = self._admin.list_topics(timeout=within_s).topics
+        except KafkaException as error:
+            self._admin.poll(0)
+            causes = [cause for cause in self._errors if cause.code() != KafkaError._ALL_BROKERS_DOWN]
+            cause = (causes or error.args)[-1].str().rpartition("/bootstrap: ")[2].partition(" (after ")[0]
+            raise JobmeterError(
+                f"Cannot reach Kafka at {self.connection['bootstrap.servers']}: {cause}. "
+                "Check JOBMETER_KAFKA, kafka_options and the broker."
+            ) from error
+        # The broker's own clock stamps messages, so every reader judges "the future" alike.
+        config = {"message.timestamp.type": "LogAppendTime", "max.message.bytes": str(MAX_MESSAGE_BYTES)}
+        names = [self.topics.of(kind) for kind in KINDS]
+        missing = [NewTopic(name, partitions, config=config) for name in names if name not in existing]
+        for creation in self._admin.create_topics(missing).values() if missing else ():
+            if (failure := creation.exception()) and failure.args[
+                0
+            ].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise failure
+        deadline_s = time.monotonic() + within_s
+        while True:
+            answers = self._admin.describe_topics(TopicCollection(names))
+            if not any(answer.exception() for answer in answers.values()) or time.monotonic() > deadline_s:
+                break
+            time.sleep(0.1)  # news of a topic takes a moment to reach every broker
+        self._described = {kind: answers[self.topics.of(kind)].result() for kind in KINDS}
+        if len({self.partitions(kind) for kind in INPUTS}) > 1:
+            inputs = ", ".join(self.topics.of(kind) for kind in INPUTS)
+            raise JobmeterError(
+                f"{inputs} differ in their number of partitions. Add some, so that they match."
+            )
+
+    def partitions(self, kind: Kind = JOBS) -> int:
+        return len(self._described[kind].partitions)
+
+    def log(self, kind: Kind, partition: int) -> str:
+        return f"{self._described[kind].topic_id}/{partition}"
+
+    def committed(self, role: str, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]:
+        request = ConsumerGroupTopicPartitions(self.topics.group(role), self._places(kinds, partition))
+        [answer] = self._admin.list_consumer_group_offsets([request]).values()
+        return {
+            self.topics.kind(place.topic): max(0, place.offset) for place in answer.result().topic_partitions
+        }
+
+    def ends(self, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]:
+        latest: OffsetSpec = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        answers = self._admin.list_offsets(dict.fromkeys(self._places(kinds, partition), latest))
+        return {self.topics.kind(place.topic): answer.result().offset for place, answer in answers.items()}
+
+    def next_offset(self, kind: Kind, partition: int, offset: int) -> int:
+        with closing(self.reader(**{"enable.partition.eof": True, "queued.min.messages": 1})) as reader:
+            reader.assign([TopicPartition(self.topics.of(kind), partition, offset)])
+            message = reader.poll(60)
+            if message is None or ((error := message.error()) and error.code() != KafkaError._PARTITION_EOF):
+                raise JobmeterError(f"Kafka did not answer a read of {self.topics.of(kind)}.")
+            return message.offset() or 0
+
+    def reader(self, **options: Any) -> Consumer:
+        """A consumer for `assign`, which joins no group and commits nothing."""
+        settings = {
+            "group.id": self.topics.group("reader"),
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "isolation.level": "read_uncommitted",
+        }
+        return Consumer(self.connection | settings | options, logger=log)
+
+    def is_running(self, role: str) -> bool:
+        [answer] = self._admin.describe_consumer_groups([self.topics.group(role)]).values()
+        return bool(answer.result().members)
+
+    def faust_connection(self) -> dict[str, Any]:
+        """The same connection, in Faust's words."""
+        import faust
+
+        option = self.connection.get
+        protocol, context = str(option("security.protocol", "")).upper(), None
+        if protocol.endswith("SSL"):
+            context = ssl.create_default_context(cafile=option("ssl.ca.location"))
+            context.check_hostname = option("ssl.endpoint.identification.algorithm") != "none"
+            if certificate := option("ssl.certificate.location"):
+                context.load_cert_chain(certificate, option("ssl.key.location"), option("ssl.key.password"))
+        credentials: Any = context
+        if protocol.startswith("SASL"):
+            credentials = faust.SASLCredentials(
+                username=option("sasl.username"),
+                password=option("sasl.password"),
+                mechanism=option("sasl.mechanism") or option("sasl.mechanisms"),
+                ssl_context=context,
+            )
+        brokers = [f"kafka://{broker}" for broker in self.connection["bootstrap.servers"].split(",")]
+        return {"broker": brokers, "broker_credentials": credentials}
+
+    def _places(self, kinds: Sequence[Kind], partition: int) -> list[TopicPartition]:
+        return [TopicPartition(self.topics.of(kind), partition) for kind in kinds]
+
+
+@contextmanager
+def open_broker(settings: Settings) -> Iterator[Kafka]:
+    """The broker that the settings name, or else the embedded one, with its topics in place."""
+    topics = Topics(settings.topic_prefix)
+    try:
+        if settings.kafka:
+            password = {"sasl.password": settings.kafka_password} if settings.kafka_password else {}
+            kafka = Kafka({**settings.kafka_options, **password, "bootstrap.servers": settings.kafka}, topics)
+            kafka.prepare(settings.partitions or OUTSIDE_PARTITIONS, REACH_WITHIN_S)
+            yield kafka
+        else:
+            from jobmeter.embedded.kafka import START_WITHIN_S, open_kafka
+
+            with open_kafka(settings) as running:
+                kafka = Kafka(running.connection, topics, running.child)
+                kafka.prepare(settings.partitions or 1, START_WITHIN_S)
+                try:
+                    yield kafka
+                finally:
+                    del kafka._admin  # or it would complain of the broker that stops next
+    except KafkaException as error:
+        raise JobmeterError(f"Kafka: {error.args[0].str()}. Check kafka_options and the broker.") from error

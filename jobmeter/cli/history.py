@@ -1,0 +1,5 @@
+"""Commands that look after stored history."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,5 @@
+"""Commands about the configured sources."""
+
+from typer import Typer
+
+app = Typer()

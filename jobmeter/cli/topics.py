@@ -1,0 +1,5 @@
+"""Commands for subscribers and for Grafana."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,37 @@
+"""What a person sees on standard error: progress, logs, and failures without tracebacks."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jobmeter.schemas.errors import JobmeterError
+
+# These log every reconnection and rebalance. What matters among that reaches us as an exception.
+_CHATTY = ("aiokafka", "clickhouse_connect", "faust", "librdkafka", "mode", "urllib3")
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Set up logging, and turn a failure that the user can mend into one message and exit status 1."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
+    for name in _CHATTY:
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        yield
+    except JobmeterError as error:
+        sys.exit(f"jobmeter: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails again
+        sys.exit(1)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(
+            f"jobmeter: Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
+        )

@@ -1,0 +1,1 @@
+"""Kafka and ClickHouse for one machine, started and stopped by jobmeter."""

@@ -1,0 +1,17 @@
+"""The sink."""
+
+from jobmeter.broker import open_broker
+from jobmeter.roles import stop_signal
+from jobmeter.services import open_store
+from jobmeter.settings import Settings
+from jobmeter.sinks.sink import Sink
+
+
+def wanted(settings: Settings) -> bool:
+    return True
+
+
+def run(settings: Settings) -> None:
+    with open_store(settings) as store, open_broker(settings) as kafka:
+        sink = Sink(kafka.topics, store, kafka.publisher().publish, kafka.partitions(), kafka.log)
+        sink.run(kafka.connection, stop_signal())

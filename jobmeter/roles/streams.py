@@ -1,0 +1,23 @@
+"""The stream worker."""
+
+import asyncio
+
+from jobmeter.broker import open_broker
+from jobmeter.services import open_store
+from jobmeter.settings import Settings
+from jobmeter.sinks.history import StoredHistory
+from jobmeter.streams.owner import Ports
+
+
+def wanted(settings: Settings) -> bool:
+    return True
+
+
+def run(settings: Settings) -> None:
+    from jobmeter.streams.app import serve
+
+    with open_store(settings) as store, open_broker(settings) as kafka:
+        ports = Ports(
+            kafka.topics, kafka, StoredHistory(store), kafka.publisher().publish, settings.windowing
+        )
+        asyncio.run(serve(ports, kafka.faust_connection()))

@@ -1,0 +1,1 @@
+"""Live sources: one loop, and a module for each scheduler."""

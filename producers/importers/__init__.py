@@ -1,0 +1,1 @@
+"""Readers of history files. Each format is one module."""

@@ -1,0 +1,1 @@
+"""Reading the store: queries, and their rendering."""

@@ -1,0 +1,1 @@
+"""The records, their encoding and their limits: the vocabulary that every other folder shares."""

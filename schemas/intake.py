@@ -1,0 +1,83 @@
+"""From fetched input messages to usable records.
+
+The stream worker and the sink both read through here, and the verdicts depend on the messages alone,
+so what is counted is exactly what is stored.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from jobmeter.schemas import codec, limits
+from jobmeter.schemas.frames import REJECTED, Kind, Poll
+from jobmeter.schemas.topics import Fetched, Message, partition_of
+
+_NOW = pl.col("received_at")
+_FRAME_FAULTS = {
+    "cluster is empty": pl.col("cluster") == "",
+    "source is empty": pl.col("source") == "",
+    f"it has more than {limits.MAX_FRAME_RECORDS} records": (
+        pl.col("records").list.len() > limits.MAX_FRAME_RECORDS
+    ),
+    **limits.text_faults("cluster"),
+    **limits.text_faults("source"),
+    **limits.time_faults("complete_through", _NOW),
+}
+
+
+@dataclass(frozen=True)
+class Intake:
+    kind: Kind
+    frames: pl.DataFrame
+    """A row for each usable message: its fields other than records, `offset` and `received_at`."""
+    records: pl.DataFrame
+    """The usable records, each with its frame's `cluster`, `source`, `offset` and `received_at`."""
+    rejections: pl.DataFrame
+    misrouted: list[Message]
+    """Messages found on another partition than their cluster's. They count once they are sent on."""
+
+
+def take_in(fetched: Fetched, topic: str, partitions: int) -> Intake:
+    kind = fetched.kind
+    frames, undecoded = codec.decode(kind, fetched.values)
+    frames = frames.with_columns(
+        offset=pl.Series(fetched.offsets, dtype=pl.Int64).gather(frames["index"]),
+        received_at=pl.Series(fetched.received_at, dtype=pl.Int64).gather(frames["index"]),
+    ).with_columns(reason=limits.first_reason(_FRAME_FAULTS))
+    unusable = undecoded | dict(frames.drop_nulls("reason").select("index", "reason").iter_rows())
+    frames = frames.filter(pl.col("reason").is_null()).drop("reason")
+
+    own = [name for name in frames["cluster"].unique() if partition_of(name, partitions) == fetched.partition]
+    strays = frames.select("index", "cluster").filter(~pl.col("cluster").is_in(own))
+    frames = frames.filter(pl.col("cluster").is_in(own))
+
+    records = frames.select("index", "cluster", "source", "offset", "received_at", "records")
+    records, refused = limits.refuse(
+        kind, records.explode("records", empty_as_null=False).unnest("records"), _NOW
+    )
+    return Intake(
+        kind,
+        frames.drop("index", "records"),
+        records.drop("index"),
+        rejections(fetched, topic, unusable, _reframe(kind, refused)),
+        [Message(kind, cluster, fetched.values[index]) for index, cluster in strays.iter_rows()],
+    )
+
+
+def rejections(
+    fetched: Fetched, topic: str, whole: dict[int, str], parts: Iterable[tuple[int, str, bytes]] = ()
+) -> pl.DataFrame:
+    """Rows for the rejected topic, from whole messages and parts of messages, by their place in `fetched`."""
+    faults = [*((index, reason, fetched.values[index]) for index, reason in whole.items()), *parts]
+    rows = [
+        (topic, fetched.partition, fetched.offsets[index], fetched.received_at[index], reason, value)
+        for index, reason, value in faults
+    ]
+    return pl.DataFrame(rows, schema=pl.Schema(REJECTED.arrow), orient="row")
+
+
+def _reframe(kind: Kind, refused: pl.DataFrame) -> Iterator[tuple[int, str, bytes]]:
+    for (index, reason, cluster, source), records in refused.group_by("index", "reason", "cluster", "source"):
+        for value in codec.encode_poll(Poll(kind, cluster, source, records.select(kind.columns.names()))):
+            yield index, reason, value

@@ -1,0 +1,61 @@
+"""Topic and consumer group names, and what is sent to and read from a topic."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from confluent_kafka import murmur2
+
+from jobmeter.schemas.frames import KINDS, Kind
+
+
+@dataclass(frozen=True)
+class Topics:
+    """The names of one installation."""
+
+    prefix: str = "jobmeter"
+
+    def of(self, kind: Kind) -> str:
+        return f"{self.prefix}.{kind.name}"
+
+    def kind(self, topic: str) -> Kind:
+        return next(kind for kind in KINDS if self.of(kind) == topic)
+
+    def group(self, role: str) -> str:
+        return f"{self.prefix}.{role}"
+
+
+def partition_of(cluster: str, partitions: int) -> int:
+    """The partition that Java's default partitioner gives a cluster's messages."""
+    return murmur2(cluster.encode(), partitions)
+
+
+class Message(NamedTuple):
+    kind: Kind
+    key: str
+    value: bytes
+
+
+Publish = Callable[[Iterable[Message]], None]
+"""Returns once the broker has every message, or raises."""
+
+
+class Position(NamedTuple):
+    """A place in one partition's log."""
+
+    log: str
+    offset: int
+
+
+OUTSIDE_KAFKA = Position("", -1)  # of rows written straight to the store
+EVERYTHING = Position("", 0)  # no stored row is at or after it
+
+
+class Fetched(NamedTuple):
+    """Consecutive messages of one partition, as columns."""
+
+    kind: Kind
+    partition: int
+    offsets: Sequence[int]
+    received_at: Sequence[int]
+    values: Sequence[bytes]

@@ -1,0 +1,1 @@
+"""ClickHouse: its tables, and the consumer that fills them."""

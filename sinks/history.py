@@ -1,0 +1,79 @@
+"""Stored events and bookkeeping, as the stream worker asks for them. `streams/ports.py` has the contract."""
+
+import secrets
+from collections.abc import Collection, Iterator, Sequence
+
+import polars as pl
+
+from jobmeter.schemas.frames import JOBS, SAMPLES
+from jobmeter.schemas.limits import MAX_SAMPLE_MS
+from jobmeter.schemas.topics import Position
+from jobmeter.schemas.units import QUARTER_MS, Span
+from jobmeter.sinks.store import Store, sql
+
+_PARAMETER_BYTES = 100_000  # a ClickHouse server takes 128 KiB in one parameter
+
+
+class StoredHistory:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def jobs_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame:
+        return self._jobs("wanted_in_span", cluster, upto, **span._asdict())
+
+    def jobs_named(self, cluster: str, job_ids: Sequence[str], upto: Position) -> pl.DataFrame:
+        found = (self._jobs("wanted_by_name", cluster, upto, job_ids=some) for some in _portions(job_ids))
+        return pl.concat([JOBS.empty(), *found])
+
+    def samples_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame:
+        earliest_at = span.start_at - MAX_SAMPLE_MS - QUARTER_MS
+        found = self._query(
+            "samples", cluster=cluster, earliest_at=earliest_at, **span._asdict(), **upto._asdict()
+        )
+        return found.cast({name: SAMPLES.columns[name] for name in found.columns})
+
+    def sample_counts(self, cluster: str, span: Span) -> dict[int, int]:
+        return dict(self._query("sample_counts", cluster=cluster, **span._asdict()).iter_rows())
+
+    def extents(self, cluster: str, source: str) -> pl.DataFrame:
+        """Intervals that cover all the time that one source's events bear on."""
+        return self._query("extents_of_source", cluster=cluster, source=source)
+
+    def claim(self, cluster: str) -> tuple[int, int]:
+        epoch, floor_at = self._query("claim", cluster=cluster).row(0)
+        self.save("claims", pl.DataFrame({"cluster": [cluster], "epoch": [epoch]}))
+        return epoch, floor_at
+
+    def save_floor(self, cluster: str, floor_at: int) -> None:
+        self.save("claims", pl.DataFrame({"cluster": [cluster], "floor_at": [floor_at]}))
+
+    def mark_dirty(self, cluster: str, blocks: Sequence[Collection[int]], epoch: int) -> None:
+        marks = [
+            {"id": secrets.randbits(63), "cluster": cluster, "quarters": list(block), "epoch": epoch}
+            for block in blocks
+        ]
+        self.save("dirty", pl.DataFrame(marks))
+
+    def dirty(self) -> pl.DataFrame:
+        return self._query("dirty")
+
+    def settle(self, ids: Sequence[int]) -> None:
+        self.save("dirty", pl.DataFrame({"id": ids}).with_columns(settled=True))
+
+    def save(self, table: str, rows: pl.DataFrame) -> None:
+        self._store.insert(table, rows)
+
+    def _jobs(self, wanted: str, cluster: str, upto: Position, **parameters: object) -> pl.DataFrame:
+        text = sql(__package__, wanted) + sql(__package__, "jobs")
+        return self._store.query(text, cluster=cluster, **upto._asdict(), **parameters).cast(JOBS.columns)
+
+    def _query(self, name: str, **parameters: object) -> pl.DataFrame:
+        return self._store.query(sql(__package__, name), **parameters)
+
+
+def _portions(names: Sequence[str]) -> Iterator[list[str]]:
+    name = pl.col("name")
+    quoted_bytes = name.str.len_bytes() + name.str.count_matches(r"[^\w./:-]") + 4
+    table = pl.DataFrame({"name": names}, schema={"name": pl.String})
+    for _, portion in table.group_by(portion=quoted_bytes.cum_sum() // _PARAMETER_BYTES):
+        yield portion["name"].to_list()

@@ -1,0 +1,16 @@
+-- Every record of the jobs in `wanted`, as they stood before the given offset.
+SELECT * EXCEPT (cluster, source, log, offset, stored, first_at, last_at, content, version)
+FROM (
+    SELECT * FROM job_events
+    WHERE cluster = {cluster:String} AND job_id IN wanted AND (log != {log:String} OR offset < {offset:Int64})
+    UNION ALL
+    SELECT * FROM recent_job_events
+    WHERE cluster = {cluster:String} AND log = {log:String} AND offset < {offset:Int64}
+        AND job_id IN (
+            SELECT job_id FROM job_events
+            WHERE cluster = {cluster:String} AND job_id IN wanted
+                AND log = {log:String} AND offset >= {offset:Int64}
+        )
+    ORDER BY version DESC
+    LIMIT 1 BY job_id, content
+)

@@ -1,0 +1,1 @@
+WITH wanted AS (SELECT arrayJoin({job_ids:Array(String)}))

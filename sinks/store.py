@@ -1,0 +1,60 @@
+"""Tables in and out of ClickHouse, as Arrow."""
+
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import polars as pl
+from clickhouse_connect.driver.client import Client
+
+_INSERT = {
+    "max_partitions_per_insert_block": 0,  # a backfill spans years
+    "input_format_arrow_allow_missing_columns": 0,
+    "async_insert": 0,
+}
+
+
+@cache
+def sql(package: str, name: str) -> str:
+    """The text of `sql/NAME.sql` in one of our packages."""
+    return (files(package) / "sql" / f"{name}.sql").read_text()
+
+
+class Store:
+    """Safe to share between threads: each gets its own client from `connect`."""
+
+    def __init__(self, connect: Callable[[], Client]) -> None:
+        self._connect = connect
+        self._clients: dict[int, Client] = {}
+
+    @property
+    def client(self) -> Client:
+        thread = threading.get_ident()
+        if thread not in self._clients:
+            self._clients[thread] = self._connect()
+        return self._clients[thread]
+
+    def query(self, text: str, **parameters: Any) -> pl.DataFrame:
+        return pl.DataFrame(self.client.query_arrow(text, parameters, use_strings=True))
+
+    def command(self, text: str, **parameters: Any) -> None:
+        self.client.command(text, parameters)
+
+    def insert(self, table: str, rows: pl.DataFrame) -> None:
+        """Returns once the rows are on disk. A list of structs fills the Nested column of its name."""
+        if rows.is_empty():
+            return
+        nested = {
+            f"{name}.{field.name}": pl.col(name).list.eval(pl.element().struct.field(field.name))
+            for name, dtype in rows.schema.items()
+            if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct)
+            for field in dtype.inner.fields
+        }
+        flat = rows.select(pl.exclude({name.partition(".")[0] for name in nested}), **nested)
+        self.client.insert_arrow(table, flat.to_arrow(), settings=_INSERT)
+
+    def close(self) -> None:
+        while self._clients:
+            self._clients.popitem()[1].close()

@@ -1,0 +1,124 @@
+"""Keeps one cluster's published windows in step with its events."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from jobmeter.schemas import codec
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.frames import JOBS, SAMPLES, USAGE_USER, USAGE_VC, Kind
+from jobmeter.schemas.limits import LAST_AT
+from jobmeter.schemas.topics import Message, Position, Publish
+from jobmeter.schemas.units import MINUTE_MS, QUARTER_MS, Span, floor_to
+from jobmeter.streams import late
+from jobmeter.streams.kernel.windows import Windows
+from jobmeter.streams.ledger import FOREVER, Ledger
+from jobmeter.streams.ports import History, Windowing
+from jobmeter.streams.revisions import Revisions
+from jobmeter.streams.watermark import Watermark
+
+_EVENT_AT = {JOBS: pl.col("observed_at"), SAMPLES: pl.col("end_at")}
+_LAST_AT = {JOBS: LAST_AT, SAMPLES: pl.col("end_at")}
+
+
+class Account:
+    """`read` gives the position up to which this cluster's messages have been applied, for each topic."""
+
+    def __init__(
+        self,
+        cluster: str,
+        history: History,
+        publish: Publish,
+        windowing: Windowing,
+        read: dict[Kind, Position],
+    ) -> None:
+        self.cluster = cluster
+        self.read = read
+        self._history = history
+        self._publish = publish
+        self._windowing = windowing
+        self._watermark = Watermark()
+
+    def load(self, fence: Callable[[], None]) -> None:
+        """Begin a new epoch from the store, which must hold everything before `read`.
+
+        `fence` raises unless this worker still owns the cluster. It comes after the claim, so that
+        a successor's claim comes later still and outranks everything published here.
+        """
+        epoch, self._saved_floor_at = self._history.claim(self.cluster)
+        fence()
+        self.revisions = Revisions(self.cluster, epoch)
+        self.ledger = Ledger(self._saved_floor_at)
+        self._sent: dict[tuple[Kind, int, int], int] = {}
+        self._unstored: list[tuple[int, pl.Series]] = []
+        recent = Span(self._saved_floor_at, FOREVER)
+        records = self._history.jobs_in(self.cluster, late.within_reach(recent), self.read[JOBS])
+        self._described = [self.ledger.add_jobs(records, JOBS.empty())]
+        self.ledger.add_samples(self._history.samples_in(self.cluster, recent, self.read[SAMPLES]))
+        self.ledger.late.clear()  # the time before the floor has been dealt with, or is marked
+
+    def apply(self, kind: Kind, frames: pl.DataFrame, records: pl.DataFrame) -> None:
+        latest = records.group_by("source").agg(latest_at=_EVENT_AT[kind].max())
+        self._watermark.hear(kind, frames, latest)
+        if frames["backfill"].any():
+            history = records.filter(pl.col("offset").is_in(frames.filter("backfill")["offset"].implode()))
+            last_at = history.select(_LAST_AT[kind].max()).item() or 0
+            self.ledger.skip_to(floor_to(min(last_at, now_at() - self._windowing.grace_ms), QUARTER_MS))
+        offset = frames["offset"][-1] + 1
+        if kind == SAMPLES:
+            self.ledger.add_samples(records)
+        elif records.height:
+            recalled = self._history.jobs_named(self.cluster, self.ledger.unknown(records), self.read[JOBS])
+            self._described.append(self.ledger.add_jobs(records, recalled))
+            self._unstored.append((offset, records["job_id"].unique()))
+        self.read[kind] = self.read[kind]._replace(offset=offset)
+
+    def flush(self, read_through: dict[Kind, int]) -> None:
+        """Publish the windows that changed and mark the late ones. Offsets may be committed after this."""
+        complete_at = self._watermark.at(read_through) - self._windowing.grace_ms
+        closing_at = max(self.ledger.closed_at, floor_to(complete_at, MINUTE_MS))
+        for windows in self.ledger.windows(closing_at, now_at() - self._windowing.minutes_kept_ms):
+            self._emit(windows, closing_at, self._news)
+        self.ledger.close(closing_at)
+        self._sent = {key: digest for key, digest in self._sent.items() if key[2] >= self.ledger.floor_at}
+        while self._described:
+            self._history.save("job_states", self.revisions.stamp(self._described.pop(0)))
+        self._history.mark_dirty(self.cluster, late.blocks(self.ledger.late), epoch=0)
+        self.ledger.late.clear()
+
+    def committed(self, jobs_stored: int) -> None:
+        """Follow a commit. The sink has stored the job messages before the offset `jobs_stored`."""
+        if self.ledger.floor_at > self._saved_floor_at:
+            self._saved_floor_at = self.ledger.floor_at
+            self._history.save_floor(self.cluster, self._saved_floor_at)
+        self._unstored = [(offset, ids) for offset, ids in self._unstored if offset > jobs_stored]
+        self.ledger.forget_jobs(pl.concat([pl.Series(dtype=pl.String), *(ids for _, ids in self._unstored)]))
+
+    def correct(self, span: Span) -> None:
+        """Recompute and publish a span before the floor. The store must hold everything before `read`."""
+        upto = self.read[JOBS], self.read[SAMPLES]
+        windows, described = late.recompute(self._history, self.cluster, span, self._windowing, upto)
+        self._history.save("job_states", self.revisions.stamp(described))
+        self._emit(windows, FOREVER, lambda _, table: table)
+
+    def _emit(
+        self, windows: Windows, closed_at: int, choose: Callable[[Kind, pl.DataFrame], pl.DataFrame]
+    ) -> None:
+        user, vc, allocation = (self.revisions.stamp_windows(table, closed_at) for table in windows)
+        messages = []
+        for kind, table in (USAGE_USER, choose(USAGE_USER, user)), (USAGE_VC, choose(USAGE_VC, vc)):
+            keys = table.select(pl.concat_str("cluster", "length_ms", "start_at", separator="/")).to_series()
+            messages += [Message(kind, *pair) for pair in zip(keys, codec.encode(kind, table), strict=True)]
+        self._publish(messages)
+        self._history.save("allocation_windows", allocation)
+
+    def _news(self, kind: Kind, windows: pl.DataFrame) -> pl.DataFrame:
+        """The windows that have begun, and differ from what this epoch last published."""
+        windows = windows.filter(pl.col("start_at") < self.ledger.newest_at)
+        keys = [
+            (kind, length, start) for length, start in windows.select("length_ms", "start_at").iter_rows()
+        ]
+        digests = dict(zip(keys, windows.drop("revision").hash_rows(), strict=True))
+        differs = [self._sent.get(key) != digest for key, digest in digests.items()]
+        self._sent |= digests
+        return windows.filter(pl.Series(differs, dtype=pl.Boolean))

@@ -1,0 +1,192 @@
+"""The Faust app: it joins the consumer group, and hands each partition's messages to its owner."""
+
+import asyncio
+import logging
+import os
+import signal
+import tempfile
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import faust
+from faust.transport.consumer import Consumer
+from faust.transport.utils import DefaultSchedulingStrategy
+from faust.types import TP
+
+from jobmeter.schemas.frames import Kind
+from jobmeter.schemas.topics import Fetched
+from jobmeter.streams.owner import READ, Owner, Ports
+
+BATCH_WAIT_S = 0.2
+BATCH_FETCHES = 4
+TEND_EVERY_S = 0.25
+STALLED_AFTER_S = 10.0
+
+log = logging.getLogger(__name__)
+
+
+class DeposedError(Exception):
+    """The group has been rebalanced, so whatever this worker holds in memory may be another's now."""
+
+
+class WholeFetches(DefaultSchedulingStrategy):
+    """Passes each partition's fetch through Faust as one event, whose value is the list of records.
+
+    Faust spends several asyncio tasks on every event. It also drops events whose offset it thinks it
+    has passed; the owner does that check itself, so these all carry the highest offset.
+    """
+
+    def iterate(self, records: Mapping[TP, list[Any]]) -> Iterator[tuple[TP, Any]]:
+        for tp, fetch in records.items():
+            yield tp, replace(fetch[-1], value=fetch, key=None, offset=2**62)
+
+
+class Worker:
+    """`connection` holds Faust's settings for reaching the broker."""
+
+    def __init__(self, ports: Ports, connection: Mapping[str, Any], scratch: str) -> None:
+        self._ports = ports
+        self._loop = asyncio.get_running_loop()
+        self._turn = asyncio.Lock()  # owners run in a thread, one call at a time
+        self._owners: dict[int, Owner] = {}
+        self._generation = -1
+        self._moved_s: dict[TP, float] = {}
+        self.app = faust.App(
+            ports.topics.group("streams"),
+            **connection,
+            datadir=scratch,
+            web_enabled=False,
+            topic_disable_leader=True,
+            topic_allow_declare=False,
+            ConsumerScheduler=WholeFetches,
+            consumer_auto_offset_reset="earliest",
+            consumer_max_fetch_size=1 << 20,
+            broker_session_timeout=12.0,
+            broker_heartbeat_interval=1.0,
+            broker_max_poll_interval=24 * 3600.0,  # waiting for the store is no reason to rebalance
+            broker_commit_livelock_soft_timeout=365 * 24 * 3600.0,  # a quiet cluster commits nothing
+            stream_buffer_maxsize=BATCH_FETCHES,
+            stream_wait_empty=False,
+        )
+        names = [ports.topics.of(kind) for kind in READ]
+        inputs = self.app.topic(*names, key_serializer="raw", acks=False, schema=_Unparsed())
+        self.app.agent(inputs, name="windows")(self._agent)
+        self.app.timer(TEND_EVERY_S)(self._timer)
+
+    async def stop(self) -> None:
+        async with self._turn:
+            await self.app.stop()
+
+    async def _agent(self, stream: Any) -> None:
+        async for events in stream.noack_take(BATCH_FETCHES, within=BATCH_WAIT_S):
+            await self._in_turn(partial(self._take, [event.message for event in events]))
+
+    async def _timer(self, _: faust.App) -> None:
+        await self._in_turn(self._tend)
+
+    async def _in_turn(self, work: Callable[[], None]) -> None:
+        async with self._turn:
+            try:
+                await asyncio.to_thread(work)
+            except DeposedError:
+                self._owners.clear()
+            except Exception:
+                # Faust would restart the agent and carry on past the batch that failed.
+                log.exception("The stream worker failed. It will resume from its last commit when restarted.")
+                os._exit(1)
+
+    def _take(self, messages: Sequence[Any]) -> None:
+        owners = self._current_owners()
+        records: dict[int, dict[Kind, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        for message in messages:
+            if owner := owners.get(message.partition):
+                kind = self._ports.topics.kind(message.topic)
+                taken = records[message.partition][kind]
+                due = taken[-1].offset + 1 if taken else owner.offsets[kind]
+                fetch = message.value[bisect_left(message.value, due, key=lambda record: record.offset) :]
+                if fetch and (
+                    fetch[0].offset == due or fetch[0].offset == self._resume(kind, message.tp, due)
+                ):
+                    taken += fetch
+                    self._moved_s.pop(message.tp, None)
+        for partition, kinds in records.items():
+            owners[partition].take([_columns(kind, taken) for kind, taken in kinds.items() if taken])
+
+    def _tend(self) -> None:
+        owners = self._current_owners()
+        dirty = self._ports.history.dirty()
+        for partition, owner in owners.items():
+            owner.tend(dirty)
+            for kind in owner.behind():
+                tp = TP(self._ports.topics.of(kind), partition)
+                if time.monotonic() > self._moved_s.setdefault(tp, time.monotonic()) + STALLED_AFTER_S:
+                    del self._moved_s[tp]
+                    owner.offsets[kind] = self._resume(kind, tp, owner.offsets[kind])
+                    owner.take([])
+
+    def _resume(self, kind: Kind, tp: TP, offset: int) -> int:
+        """Read again from the first message at or after `offset`, and say where that is.
+
+        Offsets are skipped by transactions and retention, which is fine, and by Faust around
+        a rebalance, which is not. Only the broker can tell which it was.
+        """
+        offset = self._ports.broker.next_offset(kind, tp.partition, offset)
+        self._on_consumer(self._generation, lambda consumer: consumer.seek(tp, offset))
+        return offset
+
+    def _current_owners(self) -> dict[int, Owner]:
+        generation = self.app.consumer_generation_id
+        if generation != self._generation:
+            self._generation = generation
+            self._owners.clear()
+        for partition in {tp.partition for tp in self.app.consumer.assignment()} - self._owners.keys():
+            self._owners[partition] = Owner(
+                partition, self._ports, partial(self._commit, generation, partition)
+            )
+        return self._owners
+
+    def _commit(self, generation: int, partition: int, offsets: Mapping[Kind, int]) -> None:
+        places = {TP(self._ports.topics.of(kind), partition): offset for kind, offset in offsets.items()}
+        if not self._on_consumer(generation, lambda consumer: consumer._commit(places)):
+            raise DeposedError
+        if not places.keys() <= self.app.consumer.assignment():  # Faust skips others without a word
+            raise DeposedError
+
+    def _on_consumer(self, generation: int, call: Callable[[Consumer], Any]) -> Any:
+        if generation != self.app.consumer_generation_id:
+            raise DeposedError
+        return asyncio.run_coroutine_threadsafe(call(cast(Consumer, self.app.consumer)), self._loop).result()
+
+
+class _Unparsed(faust.Schema[Any, Any]):
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+def _columns(kind: Kind, records: list[Any]) -> Fetched:
+    return Fetched(
+        kind,
+        records[0].partition,
+        [record.offset for record in records],
+        [record.timestamp for record in records],
+        [record.value or b"" for record in records],
+    )
+
+
+async def serve(ports: Ports, connection: Mapping[str, Any]) -> None:
+    """Run a worker until SIGTERM or SIGINT. Raises if Faust crashes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        worker = Worker(ports, connection, scratch)
+        stopping = asyncio.Event()
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        await worker.app.start()
+        await worker.app.wait(stopping.wait())
+        if worker.app.crash_reason:
+            raise worker.app.crash_reason
+        await worker.stop()

@@ -1,0 +1,59 @@
+"""Arithmetic on tables of half-open intervals, held in the columns `start_at` and `end_at`."""
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from jobmeter.schemas.units import QUARTER_MS, Span
+
+START, END = pl.col("start_at"), pl.col("end_at")
+
+
+def clip(intervals: pl.DataFrame, span: Span) -> pl.DataFrame:
+    """The parts of the intervals that lie in `span`."""
+    inside = intervals.filter(span.start_at < END, span.end_at > START)
+    return inside.with_columns(START.clip(lower_bound=span.start_at), END.clip(upper_bound=span.end_at))
+
+
+def split(intervals: pl.DataFrame, length_ms: int) -> pl.DataFrame:
+    """Cut intervals at every multiple of `length_ms`, and give each part its `window_at`."""
+    window = pl.col("window_at")
+    parts = intervals.with_columns(window_at=START // length_ms * length_ms)
+    if not parts.select((window + length_ms < END).any()).item():
+        return parts
+    parts = parts.with_columns(window_at=pl.int_ranges(window, END, length_ms))
+    return parts.explode("window_at", empty_as_null=False).with_columns(
+        start_at=pl.max_horizontal(START, window), end_at=pl.min_horizontal(END, window + length_ms)
+    )
+
+
+def stack(intervals: pl.DataFrame, keys: Sequence[str], amounts: Sequence[str]) -> pl.DataFrame:
+    """Add up overlapping intervals: for each key, disjoint intervals with a constant, non-zero total.
+
+    [0────2 GPUs────10)
+          [4────1 GPU─────14)      gives [0,4) 2, [4,10) 3, [10,14) 1
+    """
+    rises = intervals.select(*keys, START, *amounts)
+    falls = intervals.select(*keys, END.alias("start_at"), *(-pl.col(amount) for amount in amounts))
+    steps = pl.concat([rises, falls]).group_by(*keys, "start_at").sum().sort(*keys, "start_at")
+    # Each key's steps sum to zero, so one running total serves them all, and is zero between keys.
+    levels = steps.with_columns(pl.col(amounts).cum_sum(), end_at=START.shift(-1))
+    return levels.filter(pl.any_horizontal(pl.col(amounts) != 0))
+
+
+def quarters(intervals: pl.DataFrame) -> set[int]:
+    """The starts of the quarter hours that any of the intervals touches."""
+    rounded = intervals.select(START // QUARTER_MS, (END - 1) // QUARTER_MS + 1).unique()
+    depths = stack(rounded.filter(START < END).with_columns(depth=1), [], ["depth"])
+    return set(split(depths, 1)["window_at"] * QUARTER_MS)
+
+
+def spans(quarter_starts: Iterable[int], block_ms: int) -> list[Span]:
+    """Join adjacent quarter hours into spans, none of which crosses a multiple of `block_ms`."""
+    joined: list[Span] = []
+    for start_at in sorted(quarter_starts):
+        if joined and joined[-1].end_at == start_at and start_at % block_ms:
+            joined[-1] = Span(joined[-1].start_at, start_at + QUARTER_MS)
+        else:
+            joined.append(Span(start_at, start_at + QUARTER_MS))
+    return joined

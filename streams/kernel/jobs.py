@@ -1,0 +1,156 @@
+"""From any number of snapshots, in any order, to what each job held and when."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from jobmeter.schemas.frames import JOBS
+from jobmeter.schemas.limits import FIRST_AT
+from jobmeter.schemas.units import RESOURCES
+from jobmeter.streams.kernel import counters
+from jobmeter.streams.kernel.attribution import OWNER, attribute
+from jobmeter.streams.kernel.intervals import END, START
+
+AMOUNTS = [resource.amount for resource in RESOURCES]
+
+_ALLOCATION = pl.col("allocation")  # a number for each job_id and allocation_id
+_FIRST = _ALLOCATION.ne_missing(_ALLOCATION.shift(1))
+_LAST = _ALLOCATION.ne_missing(_ALLOCATION.shift(-1))
+_END_AT = pl.coalesce("ended_at", "finished_at")
+_UNTIL = pl.coalesce(_END_AT, "observed_at")
+
+
+class Resolved(NamedTuple):
+    """What is true of some jobs. Every table has `job_id`."""
+
+    records: pl.DataFrame
+    """The records that still matter. Resolving these with newer ones is the same as resolving all."""
+    jobs: pl.DataFrame
+    """A row for each job."""
+    tenures: pl.DataFrame
+    """A row for each stretch of an allocation under one owner."""
+    holdings: pl.DataFrame
+    """Intervals of constant amounts, each within a tenure. They may overlap, and then they add up."""
+
+    def where(self, predicate: pl.Expr) -> "Resolved":
+        return Resolved(*(table.filter(predicate) for table in self))
+
+    def plus(self, other: "Resolved") -> "Resolved":
+        return Resolved(*(pl.concat(pair, rechunk=True) for pair in zip(self, other, strict=True)))
+
+
+def resolve(records: pl.DataFrame) -> Resolved:
+    """Apply the rules to job records. The records must include all that matter of each of their jobs."""
+    ranked = _rank(records.select(JOBS.columns.names()))
+    # A record speaks from `since` onwards, so it silences every lesser record that begins no earlier.
+    since = pl.col("since").fill_null(0)
+    stands = _LAST | (since < since.cum_min(reverse=True).over(_ALLOCATION).shift(-1))
+    kept = ranked.with_columns(stands=stands).filter(pl.col("stands") | counters.IS_READING)
+    standing = attribute(kept.filter("stands"))
+    winners = standing.filter(_LAST)
+    readings = kept.filter(counters.IS_READING)
+    segments = _segments(standing, winners, readings)
+    tenures = _tenures(segments)
+    return Resolved(
+        kept.select(JOBS.columns.names()),
+        _jobs(winners),
+        tenures.drop("allocation"),
+        _holdings(segments, tenures, readings),
+    )
+
+
+def _rank(records: pl.DataFrame) -> pl.DataFrame:
+    """Sort each allocation's records from least to most believed, without repeats."""
+    reported = _END_AT.is_not_null() & ~pl.col("estimated")
+    order = ["job_id", "allocation_id", "reported", "observed_at"]
+    ranked = records.with_columns(reported=reported).sort(order)
+    if ranked.select(pl.all_horizontal(pl.col(order) == pl.col(order).shift()).any()).item():
+        ranked = ranked.unique().sort(*order, pl.exclude(order))  # only content can break these ties
+    return ranked.with_columns(allocation=pl.struct("job_id", "allocation_id").rle_id())
+
+
+def _jobs(winners: pl.DataFrame) -> pl.DataFrame:
+    finished = pl.col("finished_at").is_not_null() & ~pl.col("estimated")
+    return (
+        winners.with_columns(first_at=FIRST_AT)
+        .sort(finished, "observed_at", "allocation")
+        .group_by("job_id")
+        .agg(
+            pl.col("name", "vc", "user", "finished_at", "outcome", "estimated").last(),
+            pl.col("submitted_at", "scheduling_began_at", "scheduled_at", "started_at", "first_at").min(),
+            pl.col("observed_at").max(),
+        )
+    )
+
+
+def _segments(standing: pl.DataFrame, winners: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
+    """Give each standing record its part of the interval that its allocation's winner states."""
+    counted = _ALLOCATION.is_in(readings["allocation"].implode())
+    extents = winners.drop_nulls("started_at").select(
+        "allocation",
+        "launched_at",
+        "allocation_outcome",
+        "estimated",
+        running=_END_AT.is_null(),
+        held_from="started_at",
+        # What a counter reports needs at least a millisecond to have happened in.
+        held_until=pl.max_horizontal(_UNTIL, pl.col("started_at") + counted.cast(pl.Int64)),
+    )
+    key = pl.when(pl.col("sample_key") == "").then("allocation_id").otherwise("sample_key")
+    parts = standing.select(
+        "allocation", "job_id", "allocation_id", "since", *OWNER, *AMOUNTS, sample_key=key
+    )
+    start = pl.when(_FIRST).then("held_from").otherwise(pl.col("since").clip("held_from", "held_until"))
+    return (
+        parts.join(extents, on="allocation", maintain_order="left")
+        .with_columns(start_at=start)
+        .with_columns(end_at=pl.when(_LAST).then("held_until").otherwise(START.shift(-1)))
+        .filter((START < END) | (_LAST & (pl.col("held_from") == pl.col("held_until"))))
+        .with_columns(tenure=pl.struct("allocation", "sample_key", *OWNER).rle_id())
+        .with_columns(tenure_at=pl.when(pl.col("tenure").diff().ne_missing(0)).then(START).forward_fill())
+    )
+
+
+def _tenures(segments: pl.DataFrame) -> pl.DataFrame:
+    return (
+        segments.filter(pl.col("tenure").diff(-1).ne_missing(0))
+        .with_columns(start_at="tenure_at")
+        .drop("since", "tenure", "tenure_at")
+    )
+
+
+def _holdings(segments: pl.DataFrame, tenures: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
+    columns = ["job_id", "allocation_id", "tenure_at", *OWNER, "start_at", "end_at", *AMOUNTS]
+    holdings = []
+    if readings.height:
+        extents = tenures.filter(_LAST).select("allocation", "held_from", "held_until")
+        readings = readings.join(extents, on="allocation", maintain_order="left").with_columns(
+            read_at=_UNTIL.clip(pl.col("held_from") + 1, "held_until")
+        )
+        owners = tenures.select("allocation", "job_id", "allocation_id", *OWNER, tenure_at=START, until=END)
+        for resource in RESOURCES:
+            rates = counters.rates(readings, resource)
+            counted = _ALLOCATION.is_in(rates["allocation"].implode())
+            segments = segments.with_columns(pl.col(resource.amount) * (~counted).cast(pl.Int64))
+            holdings.append(
+                rates.join(owners, on="allocation")
+                .with_columns(START.clip(lower_bound="tenure_at"), END.clip(upper_bound="until"))
+                .select(columns)
+            )
+    held = pl.any_horizontal(pl.col(AMOUNTS) > 0)
+    return pl.concat([segments.select(columns), *holdings]).filter(START < END, held)
+
+
+def describe(resolved: Resolved) -> pl.DataFrame:
+    """A row for each job, as reports list it: its times, and its tenures with what each held in all."""
+    tenure = ["job_id", "allocation_id", "tenure_at"]
+    held = {resource.total("held"): (pl.col(resource.amount) * (END - START)).sum() for resource in RESOURCES}
+    tenures = (
+        resolved.tenures.with_columns(tenure_at=START)
+        .join(resolved.holdings.group_by(tenure).agg(**held), on=tenure, how="left")
+        .with_columns(pl.col(list(held)).fill_null(0), pl.col("allocation_outcome").fill_null(""))
+        .sort("start_at", "allocation_id")
+        .group_by("job_id")
+        .agg(tenures=pl.struct(pl.exclude("job_id", "tenure_at", "held_from", "held_until")))
+    )
+    return resolved.jobs.join(tenures, on="job_id", how="left").with_columns(pl.col("tenures").fill_null([]))

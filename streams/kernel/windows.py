@@ -1,0 +1,99 @@
+"""From resolved jobs and sample summaries to window totals."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from jobmeter.schemas.frames import USAGE_USER, USAGE_VC
+from jobmeter.schemas.units import GPU, MINUTE_MS, QUARTER_MS, RESOURCES, Span
+from jobmeter.streams.kernel import samples
+from jobmeter.streams.kernel.attribution import OWNER, assign
+from jobmeter.streams.kernel.intervals import END, START, clip, split, stack
+from jobmeter.streams.kernel.jobs import AMOUNTS, Resolved
+
+_MEASURES = [name for name in USAGE_USER.columns if name not in OWNER]
+_WINDOW = pl.col("window_at")
+
+
+class Windows(NamedTuple):
+    """Three tables with a row for each window, even an empty one: `length_ms`, `start_at` and `records`."""
+
+    user: pl.DataFrame
+    vc: pl.DataFrame
+    allocation: pl.DataFrame
+    """Each sample key's use, for quarter hours only."""
+
+
+def roll_up(resolved: Resolved, summaries: pl.DataFrame, span: Span, *, minutes: bool) -> Windows:
+    """Every quarter-hour window of `span`, which is whole quarters, and if asked every minute's too.
+
+    `summaries` must be at least as fine as the windows.
+    """
+    length_ms = MINUTE_MS if minutes else QUARTER_MS
+    in_span = _WINDOW.is_between(*span, closed="left")
+    holdings = clip(resolved.holdings, span)
+    used = assign(summaries.filter(in_span), resolved.tenures)
+    counts = milestones(resolved.jobs).with_columns(window_at=START // length_ms * length_ms).filter(in_span)
+
+    rows = pl.concat([_held(holdings, length_ms), used, counts], how="diagonal")
+    users = rows.group_by("window_at", *OWNER).agg(pl.col(_MEASURES).sum())
+    peaks = _peaks(holdings, ["vc"], length_ms), _peaks(holdings, [], length_ms)
+    tables = [_tables(users, *peaks, span, length_ms)]
+    if minutes:
+        quarter = (_WINDOW // QUARTER_MS * QUARTER_MS).alias("window_at")
+        users = users.group_by(quarter, *OWNER).agg(pl.col(_MEASURES).sum())
+        vc_peaks = peaks[0].group_by(quarter, "vc").agg(pl.col("gpu_peak_milli").max())
+        cluster_peaks = peaks[1].group_by(quarter).agg(pl.col("gpu_peak_milli").max())
+        tables.append(_tables(users, vc_peaks, cluster_peaks, span, QUARTER_MS))
+
+    names = ["sample_key", "job_id", *OWNER]
+    by_key = used.group_by(*names, window_at="quarter_at").agg(pl.col(samples.TOTALS).sum())
+    user, vc = (pl.concat(lengths) for lengths in zip(*tables, strict=True))
+    return Windows(user, vc, _nest(by_key, [*names, *samples.TOTALS], names[:1], span, QUARTER_MS))
+
+
+def milestones(jobs: pl.DataFrame) -> pl.DataFrame:
+    """A row for each submission and each outcome, as an interval of one millisecond with a count of one."""
+    one = pl.lit(1, pl.Int64)
+    outcomes = {
+        f"jobs_{name}": one * (pl.col("outcome") == name) for name in ("succeeded", "failed", "cancelled")
+    }
+    submitted = jobs.select("vc", "user", start_at="submitted_at", jobs_submitted=one)
+    ended = jobs.drop_nulls("outcome").select("vc", "user", start_at="finished_at", **outcomes)
+    both = pl.concat([submitted, ended], how="diagonal").drop_nulls("start_at").fill_null(0)
+    return both.with_columns(end_at=START + 1, gpu_model=pl.lit(""))
+
+
+def _held(holdings: pl.DataFrame, length_ms: int) -> pl.DataFrame:
+    held = {resource.total("held"): pl.col(resource.amount) * (END - START) for resource in RESOURCES}
+    return split(stack(holdings, OWNER, AMOUNTS), length_ms).select("window_at", *OWNER, **held)
+
+
+def _peaks(holdings: pl.DataFrame, keys: list[str], length_ms: int) -> pl.DataFrame:
+    levels = split(stack(holdings, keys, [GPU.amount]), length_ms)
+    return levels.group_by("window_at", *keys).agg(gpu_peak_milli=pl.col(GPU.amount).max())
+
+
+def _tables(
+    users: pl.DataFrame, vc_peaks: pl.DataFrame, cluster_peaks: pl.DataFrame, span: Span, length_ms: int
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    vcs = users.group_by("window_at", "vc").agg(pl.col(_MEASURES).sum())
+    vcs = vcs.join(vc_peaks, on=["window_at", "vc"], how="left").fill_null(0)
+    cluster_peaks = cluster_peaks.select(start_at=_WINDOW, cluster_gpu_peak_milli="gpu_peak_milli")
+    return (
+        _nest(users, USAGE_USER.columns.names(), OWNER, span, length_ms),
+        _nest(vcs, USAGE_VC.columns.names(), ["vc"], span, length_ms)
+        .join(cluster_peaks, on="start_at", how="left", maintain_order="left")
+        .with_columns(pl.col("cluster_gpu_peak_milli").fill_null(0)),
+    )
+
+
+def _nest(
+    rows: pl.DataFrame, columns: list[str], order: list[str], span: Span, length_ms: int
+) -> pl.DataFrame:
+    nested = rows.sort("window_at", *order).group_by(start_at=_WINDOW).agg(records=pl.struct(columns))
+    every = pl.select(start_at=pl.int_range(*span, length_ms)).with_columns(
+        length_ms=pl.lit(length_ms, pl.Int64)
+    )
+    windows = every.join(nested, on="start_at", how="left", maintain_order="left")
+    return windows.with_columns(pl.col("records").fill_null([]))

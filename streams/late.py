@@ -1,0 +1,93 @@
+"""The late path: windows recomputed from stored events, by the same kernel as live ones."""
+
+from collections.abc import Collection, Iterator
+from itertools import groupby
+
+import polars as pl
+
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.topics import EVERYTHING, Position
+from jobmeter.schemas.units import DAY_MS, MINUTE_MS, QUARTER_MS, Span, floor_to
+from jobmeter.streams.kernel import jobs, samples
+from jobmeter.streams.kernel.attribution import LEAD_MS, TRAIL_MS
+from jobmeter.streams.kernel.intervals import spans
+from jobmeter.streams.kernel.windows import Windows, roll_up
+from jobmeter.streams.ports import History, Windowing
+from jobmeter.streams.revisions import Revisions
+
+BLOCK_MS = 7 * DAY_MS
+CHUNK_SAMPLES = 2_000_000
+
+
+def blocks(quarter_starts: Collection[int]) -> list[list[int]]:
+    """Group quarter hours into the units in which they are marked dirty and settled."""
+    return [list(block) for _, block in groupby(sorted(quarter_starts), lambda at: at // BLOCK_MS)]
+
+
+def chunks(history: History, cluster: str, block: Collection[int], windowing: Windowing) -> Iterator[Span]:
+    """Cover a block's quarter hours with spans that each fit in memory."""
+    if not block:
+        return
+    whole = Span(min(block), max(block) + QUARTER_MS)
+    counts = history.sample_counts(cluster, whole)
+    # Without samples a long span costs little more than a short one, so fill the holes.
+    wanted = block if counts else range(*whole, QUARTER_MS)
+    for span in spans(wanted, DAY_MS if _has_minutes(whole, windowing) else BLOCK_MS):
+        start_at, load = span.start_at, 0
+        for at in range(*span, QUARTER_MS):
+            if load > CHUNK_SAMPLES:
+                yield Span(start_at, at)
+                start_at, load = at, 0
+            load += counts.get(at, 0)
+        yield Span(start_at, span.end_at)
+
+
+def recompute(
+    history: History,
+    cluster: str,
+    span: Span,
+    windowing: Windowing,
+    upto: tuple[Position, Position] = (EVERYTHING, EVERYTHING),
+) -> tuple[Windows, pl.DataFrame]:
+    """The windows of `span`, and the jobs that begin in it. `upto` is for job records, then samples."""
+    minutes = _has_minutes(span, windowing)
+    resolved = jobs.resolve(history.jobs_in(cluster, within_reach(span), upto[0]))
+    stored = history.samples_in(cluster, span, upto[1])
+    summaries = samples.summarise(stored, span, MINUTE_MS if minutes else QUARTER_MS)
+    begun = resolved.jobs.filter(pl.col("first_at").is_between(*span, closed="left"))["job_id"]
+    described = jobs.describe(resolved.where(pl.col("job_id").is_in(begun.implode())))
+    return roll_up(resolved, summaries, span, minutes=minutes), described
+
+
+def within_reach(span: Span) -> Span:
+    """Where an allocation must lie to claim samples in `span`."""
+    return Span(span.start_at - TRAIL_MS - 1, span.end_at + LEAD_MS)
+
+
+def write_directly(
+    history: History, cluster: str, quarter_starts: set[int], windowing: Windowing
+) -> Iterator[float]:
+    """Bring stored rollups up to date without a pipeline, yielding the share done after each step.
+
+    The quarters stay marked, so the cluster's stream worker, now or when it next runs, takes back
+    the lead with a newer epoch and publishes them to subscribers.
+    """
+    epoch, old_floor_at = history.claim(cluster)
+    closed_at = now_at() - windowing.grace_ms
+    floor_at = floor_to(min(max(quarter_starts), closed_at), QUARTER_MS)
+    skipped = range(old_floor_at or floor_at, floor_at, QUARTER_MS)  # the worker will not close these now
+    dirty = blocks(quarter_starts.union(skipped))
+    history.mark_dirty(cluster, dirty, epoch)
+    history.save_floor(cluster, floor_at)
+    revisions = Revisions(cluster, epoch)
+    for done, block in enumerate(dirty, 1):
+        for span in chunks(history, cluster, block, windowing):
+            windows, described = recompute(history, cluster, span, windowing)
+            history.save("job_states", revisions.stamp(described))
+            for name, table in windows._asdict().items():
+                history.save(f"{name}_windows", revisions.stamp_windows(table, closed_at))
+        yield done / len(dirty)
+
+
+def _has_minutes(span: Span, windowing: Windowing) -> bool:
+    return span.end_at > now_at() - windowing.minutes_kept_ms

@@ -1,0 +1,127 @@
+"""One cluster's recent past, in memory: enough to compute every window from its floor onwards.
+
+ late path │ jobs and minute summaries │ raw samples too
+───────────┼───────────────────────────┼─────────────────► event time
+        floor_at                   closed_at
+"""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from jobmeter.schemas.frames import JOBS, SAMPLES
+from jobmeter.schemas.limits import FIRST_AT, LAST_AT
+from jobmeter.schemas.units import HOUR_MS, MINUTE_MS, QUARTER_MS, Span, floor_to
+from jobmeter.streams.kernel import counters, jobs, samples
+from jobmeter.streams.kernel.attribution import TRAIL_MS
+from jobmeter.streams.kernel.changes import changed_quarters
+from jobmeter.streams.kernel.intervals import END, START, clip, quarters, spans
+from jobmeter.streams.kernel.windows import Windows, roll_up
+
+FOREVER = 2**60
+_BLOCK_MS = 6 * HOUR_MS  # the most that is rolled up at once
+_JOB = pl.col("job_id")
+
+
+class Ledger:
+    def __init__(self, floor_at: int) -> None:
+        self.floor_at = floor_at  # a whole quarter hour
+        self.closed_at = floor_at  # a whole minute, in the floor's quarter hour
+        self.newest_at = 0  # no event so far reaches beyond it
+        self.late: set[int] = set()  # quarters that changed, and that only the store can recompute
+        self._stale: set[int] = set()  # quarters to compute from memory
+        self._open: set[int] = set()  # quarters that have been computed, and can still change here
+        self._resolved = jobs.resolve(JOBS.empty())
+        self._samples = SAMPLES.empty().select(samples.COLUMNS)
+        self._minutes = samples.summarise(self._samples, Span(0, 0), MINUTE_MS)
+
+    def unknown(self, records: pl.DataFrame) -> list[str]:
+        """The jobs among `records` whose earlier records, if any, are not in memory."""
+        ids = records.select(_JOB.unique())
+        return ids.join(self._resolved.jobs, on="job_id", how="anti")["job_id"].sort().to_list()
+
+    def add_jobs(self, records: pl.DataFrame, recalled: pl.DataFrame) -> pl.DataFrame:
+        """Apply new records, given those `recalled` of the unknown jobs. Returns the jobs they describe."""
+        touched = _JOB.is_in(records["job_id"].unique().implode())
+        before = self._resolved.where(touched)
+        if recalled.height:
+            before = before.plus(jobs.resolve(recalled))
+        after = jobs.resolve(pl.concat([before.records, records.select(JOBS.columns.names())]))
+        self._resolved = self._resolved.where(~touched).plus(after)
+        # An earlier worker may have cut the same records into other batches and published a state in
+        # between. So each quarter that a record speaks of is published once, even if nothing changed.
+        spoken = records.select(start_at=FIRST_AT, end_at=LAST_AT + 1)
+        unpublished = quarters(clip(spoken, Span(self.floor_at, FOREVER))) - self._open
+        self._extend(spoken)
+        self.touch(changed_quarters(before, after) | unpublished)
+        return jobs.describe(after)
+
+    def add_samples(self, records: pl.DataFrame) -> None:
+        extents = records.select(START, END)
+        self._extend(extents)
+        self.late |= quarters(clip(extents, Span(0, self.closed_at)))
+        on_time = clip(extents, Span(self.closed_at, FOREVER))
+        if on_time.is_empty():
+            return
+        self.touch(quarters(on_time))
+        self._samples = pl.concat([self._samples, records.select(samples.COLUMNS)])
+        first_at = floor_to(on_time.select(START.min()).item(), MINUTE_MS)
+        fresh = samples.summarise(
+            samples.bearing_on(self._samples, first_at), Span(first_at, FOREVER), MINUTE_MS
+        )
+        self._minutes = pl.concat([self._minutes.filter(pl.col("window_at") < first_at), fresh])
+
+    def touch(self, quarter_starts: set[int]) -> None:
+        self.late |= {at for at in quarter_starts if at < self.floor_at}
+        self._stale |= {at for at in quarter_starts if at >= self.floor_at}
+
+    def windows(self, closing_at: int, minutes_from: int) -> Iterator[Windows]:
+        """Compute what has changed, and what is about to close."""
+        if closing_at > self.closed_at:
+            self._stale |= {at for at in self._open if at < closing_at}
+        due = {at for at in self._stale if at < self.newest_at}
+        self._stale -= due
+        self._open |= due
+        for span in spans(due, _BLOCK_MS):
+            yield roll_up(self._resolved, self._minutes, span, minutes=span.end_at > minutes_from)
+
+    def close(self, closed_at: int) -> None:
+        """Let go of the time before `closed_at`. What is unpublished there is left to the late path."""
+        if closed_at <= self.closed_at:
+            return
+        self.closed_at = closed_at
+        self._samples = samples.bearing_on(self._samples, closed_at)
+        if (floor_at := floor_to(closed_at, QUARTER_MS)) > self.floor_at:
+            self.floor_at = floor_at
+            self._minutes = self._minutes.filter(pl.col("window_at") >= floor_at)
+            self._open = {at for at in self._open if at >= floor_at}
+            stale, self._stale = self._stale, set()
+            self.touch({at for at in stale if at < self.newest_at or at >= floor_at})
+            self._thin_readings()
+
+    def skip_to(self, floor_at: int) -> None:
+        """Raise the floor ahead of the watermark, so that bulk history stays out of memory."""
+        self._stale |= {at for at in self._open if at < floor_at}
+        self.close(floor_at)
+
+    def forget_jobs(self, unstored: pl.Series) -> None:
+        """Drop jobs that lie before the floor, but for those that the store could not give back yet."""
+        recent = pl.max_horizontal(LAST_AT, "observed_at") + TRAIL_MS >= self.floor_at
+        keep = pl.concat([self._resolved.records.filter(recent)["job_id"], unstored]).unique()
+        if len(keep) < self._resolved.jobs.height:
+            self._resolved = self._resolved.where(_JOB.is_in(keep.implode()))
+
+    def _extend(self, extents: pl.DataFrame) -> None:
+        newest_at = extents.select(END.max()).item() or 0
+        if newest_at > self.newest_at:
+            self._stale |= self._open & {floor_to(self.newest_at, QUARTER_MS)}  # its later minutes are due
+            self.newest_at = newest_at
+
+    def _thin_readings(self) -> None:
+        """Of a run of counter readings before the floor, only the last bears on the time after it."""
+        old = counters.IS_READING & (pl.col("observed_at") < self.floor_at)
+        run = pl.struct("job_id", "allocation_id", "since", pl.col(counters.COLUMNS).is_null())
+        records = self._resolved.records
+        thinned = records.filter(~(old & old.shift(-1, fill_value=False) & (run == run.shift(-1))))
+        if thinned.height < records.height:
+            self._resolved = jobs.resolve(thinned)

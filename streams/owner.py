@@ -1,0 +1,163 @@
+"""The one writer of a partition's clusters. This file owns the order of publishing and committing."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.frames import JOBS, SAMPLES, Kind
+from jobmeter.schemas.intake import take_in
+from jobmeter.schemas.topics import Fetched, Position, Publish, Topics, partition_of
+from jobmeter.schemas.units import QUARTER_MS, Span
+from jobmeter.streams import late
+from jobmeter.streams.account import Account
+from jobmeter.streams.ports import Broker, History, Windowing
+
+READ = (JOBS, SAMPLES)
+LATE_TURN_S = 0.5  # how long late work may keep live messages waiting, give or take one chunk
+LATE_PATIENCE_S = 20.0  # how long a backlog of messages may keep late work waiting
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ports:
+    topics: Topics
+    broker: Broker
+    history: History
+    publish: Publish
+    windowing: Windowing
+
+
+class _Correction(NamedTuple):
+    account: Account
+    marks: list[int]
+    chunks: deque[Span]
+
+
+class Owner:
+    """`commit` commits offsets, and raises if the partition has been given to another worker."""
+
+    def __init__(self, partition: int, ports: Ports, commit: Callable[[Mapping[Kind, int]], None]) -> None:
+        self.partition = partition
+        self.offsets = ports.broker.committed("streams", READ, partition)
+        self._ports = ports
+        self._commit = commit
+        self._committed = dict(self.offsets)
+        self._partitions = ports.broker.partitions()
+        self._assigned = {
+            kind: Position(ports.broker.log(kind, partition), self.offsets[kind]) for kind in READ
+        }
+        self._received_at = dict.fromkeys(READ, 0)
+        self._accounts: dict[str, Account] = {}
+        self._correction: _Correction | None = None
+        self._corrected_s = time.monotonic()
+
+    def take(self, batches: Iterable[Fetched]) -> None:
+        """Account for messages that follow on from `offsets`."""
+        touched = {}
+        for fetched in batches:
+            kind = fetched.kind
+            intake = take_in(fetched, self._ports.topics.of(kind), self._partitions)
+            for (cluster,), frames in intake.frames.group_by("cluster"):
+                account = touched[cluster] = self._account(cluster)
+                account.apply(kind, frames, intake.records.filter(pl.col("cluster") == cluster))
+            self.offsets[kind] = fetched.offsets[-1] + 1
+            self._received_at[kind] = fetched.received_at[-1]
+        self._checkpoint(touched.values())
+
+    def behind(self) -> list[Kind]:
+        ends = self._ports.broker.ends(READ, self.partition)
+        return [kind for kind in READ if self.offsets[kind] < ends[kind]]
+
+    def tend(self, dirty: pl.DataFrame) -> None:
+        """Spend one turn on the marks in `dirty` that are this partition's."""
+        own = [
+            name
+            for name in dirty["cluster"].unique()
+            if partition_of(name, self._partitions) == self.partition
+        ]
+        dirty = dirty.filter(pl.col("cluster").is_in(own))
+        for cluster, epoch in dirty.group_by("cluster").agg(pl.col("epoch").max()).iter_rows():
+            account = self._account(cluster)
+            if epoch >= account.revisions.epoch:  # a direct writer outranks this worker
+                self._load(account)
+                self._checkpoint([account])
+        began_s = time.monotonic()
+        if dirty.is_empty() or (began_s < self._corrected_s + LATE_PATIENCE_S and self.behind()):
+            return
+        while dirty.height and time.monotonic() < began_s + LATE_TURN_S:
+            account, marks, chunks = self._correction = self._correction or self._plan(dirty)
+            if not self._stored(account, within_s=LATE_TURN_S):
+                return
+            if chunks:
+                account.correct(chunks.popleft())
+            if not chunks:
+                self._fence()  # a deposed worker's windows may have lost, so its marks must stay
+                self._ports.history.settle(marks)
+                self._correction = None
+                dirty = dirty.filter(~pl.col("id").is_in(marks))
+        self._corrected_s = time.monotonic() - (LATE_PATIENCE_S if dirty.height else 0)
+
+    def _plan(self, dirty: pl.DataFrame) -> _Correction:
+        """Take on the oldest mark, with all others in its block."""
+        cluster, block = pl.col("cluster"), pl.col("quarters").list.first() // late.BLOCK_MS
+        marks = dirty.filter(cluster == cluster.first(), block == block.first())
+        account = self._account(marks["cluster"][0])
+        quarters = set(marks["quarters"].explode())
+        if max(quarters) >= account.ledger.floor_at:
+            self._load(account)
+            account.ledger.newest_at = max(
+                account.ledger.newest_at, min(max(quarters) + QUARTER_MS, now_at())
+            )
+            account.ledger.touch({at for at in quarters if at >= account.ledger.floor_at})
+            self._checkpoint([account])
+        old = [at for at in quarters if at < account.ledger.floor_at]
+        chunks = late.chunks(self._ports.history, account.cluster, old, self._ports.windowing)
+        return _Correction(account, marks["id"].to_list(), deque(chunks))
+
+    def _checkpoint(self, accounts: Collection[Account]) -> None:
+        """Publish, then mark what is late, then commit. A crash anywhere repeats work and loses none."""
+        behind = self.behind()
+        read_through = {kind: self._received_at[kind] if kind in behind else now_at() for kind in READ}
+        for account in accounts:
+            account.flush(read_through)
+        self._committed = dict(self.offsets)
+        self._commit(self._committed)
+        jobs_stored = self._ports.broker.committed("sink", [JOBS], self.partition)[JOBS]
+        for account in accounts:
+            account.committed(jobs_stored)
+
+    def _fence(self) -> None:
+        """Raise unless the partition is still this worker's, which only a commit can show."""
+        self._commit(self._committed)
+
+    def _account(self, cluster: str) -> Account:
+        if cluster not in self._accounts:
+            ports = self._ports
+            account = Account(cluster, ports.history, ports.publish, ports.windowing, dict(self._assigned))
+            self._load(account)
+            self._accounts[cluster] = account
+        return self._accounts[cluster]
+
+    def _load(self, account: Account) -> None:
+        while not self._stored(account, within_s=30):
+            log.warning("Waiting for the sink to store the events of %r. Is a sink running?", account.cluster)
+            self._fence()
+        account.load(self._fence)
+
+    def _stored(self, account: Account, within_s: float) -> bool:
+        """Wait for the sink to store all that the account has read."""
+        deadline_s = time.monotonic() + within_s
+        while True:
+            stored = self._ports.broker.committed("sink", READ, self.partition)
+            if all(stored[kind] >= account.read[kind].offset for kind in READ):
+                return True
+            if time.monotonic() > deadline_s:
+                return False
+            time.sleep(0.05)

@@ -1,0 +1,64 @@
+"""What the stream worker needs from the store and the broker. The wiring supplies both."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from jobmeter.schemas.frames import Kind
+from jobmeter.schemas.topics import Position
+from jobmeter.schemas.units import DAY_MS, MINUTE_MS, Span
+
+
+@dataclass(frozen=True)
+class Windowing:
+    grace_ms: int = 2 * MINUTE_MS
+    """How long after the slowest live source's mark a window stays open."""
+    minutes_kept_ms: int = 30 * DAY_MS
+    """Older time gets quarter-hour windows only."""
+
+
+class History(Protocol):
+    """The store. Reads leave out what the sink took from Kafka at or after `upto`."""
+
+    def jobs_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame:
+        """All records of every job that has a record in `span`."""
+
+    def jobs_named(self, cluster: str, job_ids: Sequence[str], upto: Position) -> pl.DataFrame: ...
+
+    def samples_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame: ...
+
+    def sample_counts(self, cluster: str, span: Span) -> dict[int, int]:
+        """How many samples start in each quarter hour."""
+
+    def claim(self, cluster: str) -> tuple[int, int]:
+        """Begin an epoch above all before it. Returns it and the last floor saved."""
+
+    def save_floor(self, cluster: str, floor_at: int) -> None: ...
+
+    def mark_dirty(self, cluster: str, blocks: Sequence[Collection[int]], epoch: int) -> None:
+        """Note durably that these quarter hours need recomputing. `epoch` is a direct writer's, or 0."""
+
+    def dirty(self) -> pl.DataFrame:
+        """Unsettled marks, oldest first: `id`, `cluster`, `quarters` and `epoch`."""
+
+    def settle(self, ids: Sequence[int]) -> None: ...
+
+    def save(self, table: str, rows: pl.DataFrame) -> None: ...
+
+
+class Broker(Protocol):
+    """Offsets of the input topics."""
+
+    def partitions(self) -> int: ...
+
+    def log(self, kind: Kind, partition: int) -> str:
+        """A name for the partition that changes if its topic is made anew."""
+
+    def committed(self, role: str, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]: ...
+
+    def ends(self, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]: ...
+
+    def next_offset(self, kind: Kind, partition: int, offset: int) -> int:
+        """The first offset from `offset` on that holds a message, or else the partition's end."""
