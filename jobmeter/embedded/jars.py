@@ -49,7 +49,8 @@ def _download(maven: MavenContext, coordinates: str, sha256: str) -> Path:
     except (OSError, RuntimeError) as error:
         raise JobmeterError(
             f"Could not download {coordinates} ({type(error).__name__}). Check the network, set "
-            "embedded.maven_mirror to a Maven repository that you can reach, or set JOBMETER_KAFKA to your own broker."
+            "embedded.maven_mirror to a Maven repository that you can reach, or set JOBMETER_KAFKA "
+            "to your own broker."
         ) from error
     if hashlib.sha256(jar.read_bytes()).hexdigest() != sha256:
         raise JobmeterError(
