@@ -1,0 +1,18 @@
+"""The settings of a Kubernetes source, with or without Volcano."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jobmeter.producers.collectors.source import HttpSource, Url
+
+
+class KubernetesSource(HttpSource):
+    """Without a `url`, it reads the cluster that it runs in, as its pod's service account."""
+
+    type: Literal["kubernetes"]
+    url: Url | None = None
+    user_label: str = "user"
+    labels: Annotated[tuple[str, ...], Field(max_length=60)] = ()
+    gpu_weights: dict[str, Annotated[float, Field(ge=0, le=1000)]] = Field(default={})
+    samples: bool = True

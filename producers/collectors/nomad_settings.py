@@ -1,0 +1,15 @@
+"""The settings of a Nomad source."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jobmeter.producers.collectors.source import HttpSource, Url
+
+
+class NomadSource(HttpSource):
+    type: Literal["nomad"]
+    url: Url
+    user_meta: str = "user"
+    labels: Annotated[tuple[str, ...], Field(max_length=60)] = ()
+    samples: bool = True
