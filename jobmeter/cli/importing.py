@@ -1,28 +1,111 @@
 """Commands that bring history in."""
 
+import io
+import re
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, BadParameter, Context, Option, Typer
 
-from jobmeter.cli.options import Zone, settings_of
+from jobmeter.cli.options import From, To, Zone, settings_of
+from jobmeter.producers.importers import FORMATS
 
 app = Typer()
+
+Format = StrEnum("Format", [*FORMATS, "prometheus"])  # type: ignore[misc]
+
+_MAX_CLUSTER_CHARACTERS = 200
+
+
+def _cluster(name: str) -> str:
+    if not (name.strip() and name.isprintable() and len(name) <= _MAX_CLUSTER_CHARACTERS):
+        raise BadParameter(f"Give a name of 1 to {_MAX_CLUSTER_CHARACTERS} printable characters.")
+    return name.strip()
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise BadParameter(f"{name!r} is not an encoding. Try utf-16, cp1252 or latin-1.") from None
+    return name
+
+
+def _pairs(maps: list[str]) -> tuple[tuple[str, str], ...]:
+    pairs = [pair.partition("=") for text in maps for pair in re.split(r",(?=\s*\w+=)", text)]
+    if not all(ours and equals for ours, equals, _ in pairs):
+        raise BadParameter("Write it as OURS=THEIRS, such as gpus=Cards.", param_hint="--map")
+    return tuple(sorted({ours.strip(): theirs.strip() for ours, _, theirs in pairs}.items()))
 
 
 @app.command("import")
 def import_(
     context: Context,
-    files: Annotated[list[Path], Argument(metavar="FILE...")],
-    format: Annotated[Literal["philly"], Option(help="What the files are.")],
-    cluster: Annotated[str | None, Option(metavar="NAME", help="Default: the format's name.")] = None,
+    format: Annotated[Format, Option(case_sensitive=False, help="csv takes .xlsx and Parquet too.")],
+    files: Annotated[
+        list[str] | None,
+        Argument(metavar="FILE...", help="Files, gzipped or not; - for standard input; or Prometheus URLs."),
+    ] = None,
+    cluster: Annotated[
+        str | None,
+        Option(parser=_cluster, metavar="NAME", help="Default: what the file says, or the format's name."),
+    ] = None,
     timezone: Zone = None,
+    maps: Annotated[
+        list[str] | None, Option("--map", metavar="OURS=THEIRS", help="csv: what a column means. Repeatable.")
+    ] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="csv: which sheet of a workbook.")] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, Option(help="csv: the decimal mark.")] = None,
+    columns: Annotated[
+        str | None, Option(metavar="A,B,...", help="sacct: the fields of a file that has no header.")
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, Option(help="How to read a date such as 03/04/2026.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(parser=_encoding, metavar="NAME", help="Such as utf-16 or cp1252. Default: UTF-8.")
+    ] = None,
+    first: From = None,
+    last: To = None,
     via_kafka: Annotated[
         bool, Option("--via-kafka", help="Publish the events instead of storing them.")
     ] = False,
 ) -> None:
-    """Import history from files. Importing the same again changes nothing."""
-    from jobmeter.commands.importing import import_files
-
+    """Import history from files, or from Prometheus. Importing the same again changes nothing."""
+    particular = {
+        "csv": {"--map": maps, "--sheet": sheet, "--decimal": decimal},
+        "sacct": {"--columns": columns},
+        "prometheus": {"--from": first, "--to": last},
+    }
+    for owner, given in particular.items():
+        for name, value in given.items():
+            if value and format != owner:
+                raise BadParameter(f"It is only for --format {owner}.", param_hint=name)
     settings = settings_of(context)
-    import_files(settings, files, cluster or format, timezone or settings.timezone, via_kafka)
+    timezone = timezone or settings.timezone
+    if format == "prometheus":
+        if first is None:
+            raise BadParameter("Say on which day to begin.", param_hint="--from")
+        from jobmeter.commands.import_metrics import import_metrics
+        from jobmeter.commands.terminal import span_of
+
+        import_metrics(settings, files or [], cluster, span_of(first, last, timezone), via_kafka)
+        return
+    if not files:
+        raise BadParameter("Name a file, or - for standard input.", param_hint="FILE")
+    from jobmeter.commands.importing import import_files
+    from jobmeter.producers.importers.reading import Options
+
+    options = Options(
+        format=str(format),
+        cluster=cluster,
+        timezone=timezone,
+        date_order=date_order,
+        decimal={"point": ".", "comma": ",", None: None}[decimal],
+        encoding=encoding or Options.encoding,
+        sheet=sheet,
+        columns=tuple(re.findall(r"[^,|\s]+", columns or "")),
+        mapping=_pairs(maps or []),
+    )
+    import_files(settings, [Path(file) for file in files], options, via_kafka)

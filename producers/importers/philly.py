@@ -3,70 +3,90 @@
 A job's key is its `jobid`, and an allocation's is that with the attempt's start time.
 """
 
-import json
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
-from jobmeter.schemas.errors import JobmeterError
+from jobmeter.producers.importers.reading import Batch, InputFile, refusals
 from jobmeter.schemas.frames import JOBS
 
 _OUTCOMES = {"pass": "succeeded", "failed": "failed", "killed": "cancelled"}
-_TIMES = ["submitted_at", "started_at", "ended_at"]
-_COLUMNS = dict.fromkeys(["job_id", "vc", "user", "status", *_TIMES], pl.String) | {
+_TIMES = ["submitted_time", "start_time", "end_time"]
+_COLUMNS = {
+    "line": pl.Int64,
+    **dict.fromkeys(["job_id", "vc", "user", "status", *_TIMES], pl.String),
     "gpus": pl.Int64,
     "last": pl.Boolean,
 }
 
 
-def read(path: Path, timezone: str) -> pl.DataFrame:
+def read(file: InputFile) -> Iterator[Batch]:
     """One record for each attempt, and one for each job that had none."""
-    try:
-        rows = [row for job in json.loads(path.read_bytes()) for row in _attempts(job)]
-        table = pl.DataFrame(rows, schema=_COLUMNS, orient="row")
-        table = table.with_columns(
-            pl.col(_TIMES)
-            .replace("None", None)
-            .str.to_datetime("%Y-%m-%d %H:%M:%S")
-            .dt.replace_time_zone(timezone, ambiguous="earliest")
-            .dt.epoch("ms")
-        )
-    except (ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
-        raise JobmeterError(
-            f"{path} is not a Philly job log ({str(error).splitlines()[0]}). Check --format."
-        ) from error
-    outcome = pl.col("status").str.to_lowercase().replace_strict(_OUTCOMES, default=None)
-    started, ended, last = pl.col("started_at"), pl.col("ended_at"), pl.col("last")
-    # A last attempt with no end was still running when the trace stopped.
-    finished_at = pl.when(last & (started.is_null() | ended.is_not_null())).then(pl.max_horizontal(_TIMES))
-    return JOBS.complete(
-        table.with_columns(
-            allocation_id=pl.format("{}@{}", "job_id", started).fill_null(""),
-            event=pl.when(ended.is_null() & started.is_not_null())
-            .then(pl.lit("started"))
-            .otherwise(pl.lit("finished")),
-            observed_at=pl.max_horizontal(_TIMES),
-            finished_at=finished_at,
-            outcome=pl.when(finished_at.is_not_null()).then(outcome),
-            allocation_outcome=pl.when(ended.is_not_null()).then(
-                pl.when(last).then(outcome).otherwise(pl.lit("failed"))
-            ),
-            gpu_milli=pl.col("gpus") * 1000,
-        )
-    )
+    with file.text() as text:
+        listed = text.read(4096).lstrip().startswith("[")
+    for index, jobs in enumerate(file.json_items("item" if listed else "")):
+        rows, faults = [], {}
+        for number, job in jobs:
+            try:
+                rows += _attempts(number, job)
+            except KeyError as error:
+                faults[number] = f"it has no {error}"
+            except (TypeError, AttributeError):
+                faults[number] = "it is not shaped like a job with a list of attempts"
+        if index == 0 and not rows:
+            raise file.error(f"it is not a Philly job log: in its first entry, {faults[1]}. Check --format.")
+        table = file.times.read(pl.DataFrame(rows, _COLUMNS, orient="row"), _TIMES)
+        yield Batch(JOBS, _records(table), place="job")
+        yield refusals(JOBS, faults, "job")
 
 
-def _attempts(job: dict[str, Any]) -> list[tuple[Any, ...]]:
-    about = job["jobid"], job["vc"], job["user"], job["status"], job["submitted_time"]
-    attempts = job["attempts"] or [{"start_time": None, "end_time": None, "detail": []}]
+def _attempts(number: int, job: dict[str, Any]) -> list[tuple[Any, ...]]:
+    about = [job["jobid"], job.get("vc"), job.get("user"), job.get("status"), job["submitted_time"]]
+    runs = job["attempts"] or [{"start_time": None, "detail": []}]
     return [
         (
-            *about,
-            run["start_time"],
-            run["end_time"],
-            sum(len(host["gpus"]) for host in run["detail"]),
-            run is attempts[-1],
+            number,
+            *map(_text, [*about, run["start_time"], run.get("end_time")]),
+            sum(len(_listed(host["gpus"])) for host in run["detail"] or []),
+            index == len(runs),
         )
-        for run in attempts
+        for index, run in enumerate(runs, 1)
     ]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict | list):
+        raise TypeError
+    return "" if value is None else str(value).strip()
+
+
+def _listed(value: object) -> list[object]:
+    if not isinstance(value, list):
+        raise TypeError
+    return value
+
+
+def _records(table: pl.DataFrame) -> pl.DataFrame:
+    outcome = pl.col("status").str.to_lowercase().replace_strict(_OUTCOMES, default=None)
+    started, ended, last = pl.col("start_time"), pl.col("end_time"), pl.col("last")
+    latest = pl.max_horizontal(_TIMES)
+    # An attempt with no end was still running when the trace stopped, unless another follows it.
+    endless = started.is_not_null() & ended.is_null()
+    finished = last & ~endless
+    return table.with_columns(
+        allocation_id=pl.format("{}@{}", "job_id", started).fill_null(""),
+        event=pl.when(last & endless).then(pl.lit("started")).otherwise(pl.lit("finished")),
+        observed_at=latest,
+        submitted_at="submitted_time",
+        scheduled_at=started,
+        started_at=started,
+        ended_at=pl.when(started.is_not_null() & ~(last & endless)).then(pl.coalesce(ended, started)),
+        estimated=endless & ~last,
+        finished_at=pl.when(finished).then(latest),
+        outcome=pl.when(finished).then(outcome),
+        allocation_outcome=pl.when(started.is_not_null() & ~endless).then(
+            pl.when(last).then(outcome).otherwise(pl.lit("failed"))
+        ),
+        gpu_milli=pl.col("gpus") * 1000,
+    )

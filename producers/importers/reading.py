@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import json
 import shutil
 import sys
 import tempfile
@@ -33,6 +34,7 @@ class Options:
     """Everything besides its content that decides what a file means."""
 
     format: str
+    cluster: str | None = None
     timezone: str = "UTC"
     date_order: str | None = None
     decimal: str | None = None
@@ -56,6 +58,8 @@ class Batch:
     """Rows that are sound but give no record."""
     place: str = "line"
     """What `line` counts, from 1: "job" in a JSON list, or "row" in a sheet."""
+    arrays: bool = False
+    """True if the tasks of an array may share a `job_id`, for `arrays.tell_apart` to sort out."""
 
 
 def refusals(kind: Kind, reasons: Mapping[int, str], place: str = "line") -> Batch:
@@ -68,6 +72,11 @@ def refusing(table: pl.DataFrame, *reasons: pl.Expr) -> pl.DataFrame:
     """Give each row that has no `reason` yet the first of these that is not null."""
     earlier = pl.col("reason") if "reason" in table.columns else pl.lit(None, pl.String)
     return table.with_columns(reason=pl.coalesce(earlier, *reasons))
+
+
+def fault(column: str, problem: str) -> pl.Expr:
+    """A reason that quotes the cell."""
+    return pl.format("{} '{}' {}", pl.lit(column), pl.col(column).str.head(60), pl.lit(problem))
 
 
 class InputFile:
@@ -98,6 +107,10 @@ class InputFile:
     def error(self, message: str) -> JobmeterError:
         """For a fault of the whole file."""
         return JobmeterError(f"{self.name}: {message}")
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
 
     def binary(self) -> IO[bytes]:
         self._content.seek(0)
@@ -146,7 +159,8 @@ class InputFile:
                 ) from error
 
     def _fingerprint(self) -> str:
-        digest = hashlib.sha256(repr(self.options).encode())
+        chosen = {name: value for name, value in vars(self.options).items() if value}
+        digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode())
         content = self.binary()
         try:
             while block := content.read(1 << 20):

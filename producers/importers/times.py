@@ -1,6 +1,7 @@
 """Times as files spell them, to milliseconds since 1970 UTC."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import polars as pl
 
@@ -10,13 +11,14 @@ from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 UNSET = ["", "-", "0", "-1", "n/a", "#n/a", "na", "nan", "nat", "none", "null", "unknown", "\\n"]
 """How files say that there is no value, in lower case."""
 
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"]
-_MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _SPELLED = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +)?"
     r"(?<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?<mark>[-/., ]+)(?<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?"
     r"[-/., ]+(?<c>\d{1,4})"
-    r"(?:(?:t|,? +(?:at )?|[_:])(?<hour>\d{1,2})[:.](?<minute>\d\d)(?:[:.](?<second>\d\d)(?:[.,](?<part>\d+))?)?"
+    r"(?:(?:t|,? +(?:at )?|[_:])(?<hour>\d{1,2})[:.](?<minute>\d\d)"
+    r"(?:[:.](?<second>\d\d)(?:[.,](?<part>\d+))?)?"
     r" *(?:(?<half>[ap])\.?m\.?)?)?"
     r" *(?<utc>z|utc|gmt)? *(?:(?<sign>[-+])(?<hours>\d\d?):?(?<minutes>[0-5]\d)?)?$"
 )
@@ -68,15 +70,17 @@ class Times:
         return table.with_columns(**chosen, reason=pl.coalesce(earlier, *reasons))
 
     def _moments(self, texts: pl.Series, lines: pl.Series) -> pl.DataFrame:
-        """For each text its `early` and `late` reading, which differ only in the autumn hour, or a `fault`."""
+        """Each text's `early` and `late` reading, which differ only in the autumn hour, or a `fault`."""
         text, wall, offset = pl.col("text"), pl.col("wall"), pl.col("offset")
+        # The two commonest spellings skip the general pattern.
+        iso = pl.when(text.str.contains(r"^[0-9]{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d$")).then(text)
+        epoch = _epoch(text.cast(pl.Int64, strict=False))
         table = texts.to_frame("text").with_columns(
-            wall=pl.when(text.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d$")).then(
-                text.str.replace("T", " ", literal=True)
-                .str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False, cache=False)
-                .cast(pl.Int64)
-            ),
-            offset=pl.lit(None, pl.Int64),
+            wall=iso.str.replace("T", " ", literal=True)
+            .str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False, cache=False)
+            .cast(pl.Int64)
+            .fill_null(epoch),
+            offset=pl.when(epoch.is_not_null()).then(pl.lit(0, pl.Int64)),
             set=False,
         )
         others = (
@@ -92,9 +96,9 @@ class Times:
             )
         self.zone_assumed |= table.select((wall.is_not_null() & offset.is_null()).any()).item()
 
-        def placed(at: pl.Expr, ambiguous: str) -> pl.Expr:
+        def placed(at: pl.Expr, ambiguous: Literal["earliest", "latest"]) -> pl.Expr:
             local = at.cast(pl.Datetime("ms")).dt.replace_time_zone(
-                self.timezone, ambiguous=pl.lit(ambiguous), non_existent="null"
+                self.timezone, ambiguous=ambiguous, non_existent="null"
             )
             return local.dt.epoch("ms")
 
@@ -134,13 +138,8 @@ class Times:
         hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
         part = pl.col("part").str.pad_end(3, "0").str.head(3).cast(pl.Int64, strict=False).fill_null(0)
         clock = pl.when(on_clock).then(hour * HOUR_MS + minute * MINUTE_MS + second * SECOND_MS + part)
-        # Seconds, milliseconds, microseconds and nanoseconds since 1970 are told apart by size.
-        epoch = pl.coalesce(
-            pl.when(number.is_between(1e8 * scale, 1e11 * scale)).then(number * (1000 / scale))
-            for scale in (1, 1e3, 1e6, 1e9)
-        )
         rounded = text.str.contains(r"^\d[.,]?\d{0,7}e")  # 1.59E+09, as a spreadsheet shows it
-        epoch = pl.when(~rounded).then(epoch.round().cast(pl.Int64))
+        epoch = pl.when(~rounded).then(_epoch(number))
         serial = pl.when(number.is_between(29221, 73050)).then(  # 1980 to 2099
             ((number - _SHEET_EPOCH_DAYS) * 86400).round().cast(pl.Int64) * SECOND_MS
         )
@@ -193,6 +192,17 @@ class Times:
         if len(fitting) == 1:
             self._order = fitting[0]
         return fitting[0]
+
+
+def _epoch(number: pl.Expr) -> pl.Expr:
+    """Seconds, milliseconds, microseconds and nanoseconds since 1970 are told apart by their size."""
+    sized = (
+        pl.when(number.is_between(10**8 * scale, 10**11 * scale - 1 if scale < 10**9 else 2**62)).then(
+            number * SECOND_MS if scale == 1 else number // (scale // SECOND_MS)
+        )
+        for scale in (1, 10**3, 10**6, 10**9)
+    )
+    return pl.coalesce(sized).cast(pl.Int64, strict=False)
 
 
 def _day(year: str, month: str, day: str) -> pl.Expr:

@@ -1,0 +1,153 @@
+"""Which of a table's columns means what: by its name, or by `--map`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from textwrap import shorten
+
+import polars as pl
+
+from jobmeter.producers.importers.delimited import cell, plain
+from jobmeter.producers.importers.numbers import MIB, MILLISECONDS, THOUSANDTHS, Units
+from jobmeter.producers.importers.reading import InputFile
+
+
+def _moment(*stems: str) -> str:
+    endings = ("time", "at", "", "datetime", "timestamp", "date", "ts")
+    return " ".join(
+        [*(stem + ending for stem in stems for ending in endings), *(f"time{stem}" for stem in stems)]
+    )
+
+
+def _count(*stems: str) -> str:
+    forms = "alloc{}s {}salloc allocated{}s {}sallocated {}s {}num num{}s num{} n{}s {}count {} total{}s"
+    requests = "{}sreq req{}s {}srequested requested{}s"
+    return " ".join(form.format(stem) for form in f"{forms} {requests}".split() for stem in stems)
+
+
+# Ours, then what else it is called, in order of preference.
+NAMES = {
+    "job_id": "jobidraw jobid job jobnumber jobno id idjob",
+    "task": "task taskid arraytaskid arrayindex arraypos",
+    "attempt": "attempt attemptid",
+    "name": "jobname name",
+    "cluster": "cluster clustername",
+    "vc": "vc vcname virtualcluster team tenant",
+    "user": "user username owner submitter userid uid",
+    "account": "account project group",
+    "queue": "partition queue queuename",
+    "namespace": "namespace",
+    "state": "state status jobstate jobstatus outcome result",
+    "submitted": _moment("submit", "submitted", "submission", "created"),
+    "started": _moment("start", "started", "begin"),
+    "ended": _moment("end", "ended", "finish", "finished", "completion", "completed", "stop"),
+    "wait": "wait waittime queuewait",
+    "duration": "elapsed elapsedraw elapsedtime runtime duration",
+    "gpus": _count("gpu") + " gpuquota quota",
+    "cpus": _count("cpu", "core", "cpucore", "vcpu", "vcore", "processor", "proc"),
+    "nodes": _count("node"),
+    "memory": "allocmem memory mem ram memreq reqmem",
+    "memory_per_node": "mempernode memorypernode memperpod",
+    "gpu_model": "gpumodel gputype",
+    "date": "date day since effectivedate validfrom",
+}
+_UNITS: dict[str, Units] = {
+    "wait": {"": MILLISECONDS["s"], **MILLISECONDS},
+    "duration": {"": MILLISECONDS["s"], **MILLISECONDS},
+    "memory": MIB,
+    "memory_per_node": MIB,
+    "gpus": THOUSANDTHS,
+    "cpus": THOUSANDTHS,
+    "nodes": {"": 1},
+}
+# A name may end in its unit, as `memory_gib` and `Duration (min)` do.
+_MEANINGS = {
+    name + suffix: (ours, rank, suffix)
+    for ours, names in NAMES.items()
+    for rank, name in enumerate([*names.split(), plain(ours)])
+    for suffix in {"", *_UNITS.get(ours, ())}
+}
+
+
+@dataclass(frozen=True)
+class Heading:
+    index: int
+    name: str
+    suffix: str = ""
+
+
+class Headings:
+    """Recognises a header, and then takes the columns from the rows below it."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+        self.header: list[str] = []
+        self.found: dict[str, Heading] = {}
+        for ours, _ in file.options.mapping:
+            if plain(ours) not in _MEANINGS:
+                raise file.error(f"--map has no {ours!r}. Before the = comes one of {', '.join(NAMES)}.")
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return {*_MEANINGS, *(plain(theirs) for _, theirs in self._file.options.mapping)} - {""}
+
+    def score(self, cells: Sequence[str]) -> int:
+        return len(self._known.intersection(map(plain, cells)))
+
+    def settle(self, header: list[str]) -> None:
+        self.header = header
+        names = [plain(name) for name in header]
+        chosen: dict[str, Heading | None] = {}
+        for ours, theirs in self._file.options.mapping:
+            meaning, _, suffix = _MEANINGS[plain(ours)]
+            if theirs and plain(theirs) not in names:
+                raise self._file.error(f"--map names a column {theirs!r}, but {self.describe()}.")
+            index = (
+                header.index(theirs) if theirs in header else names.index(plain(theirs)) if theirs else None
+            )
+            own = _MEANINGS.get(plain(theirs), ("", 0, ""))
+            suffix = suffix or (own[2] if own[0] == meaning else "")
+            chosen[meaning] = None if index is None else Heading(index, header[index], suffix)
+        taken = {heading.index for heading in chosen.values() if heading}
+        if {"gpunum", "duration", "queue"} <= set(names):  # in Helios and Acme, `queue` is the wait
+            names[names.index("queue")] = "wait"
+        candidates = [(_MEANINGS[name], at) for at, name in enumerate(names) if name in _MEANINGS]
+        for (meaning, _, suffix), index in sorted(candidates, key=lambda one: (not one[0][2], one[0][1])):
+            if meaning not in chosen and index not in taken:
+                if names.count(names[index]) > 1:
+                    raise self._file.error(f"it has two columns called {header[index]!r}. Rename one.")
+                chosen[meaning] = Heading(index, header[index], suffix)
+        self.found = {meaning: heading for meaning, heading in chosen.items() if heading}
+
+    def describe(self) -> str:
+        if not self.header:
+            return "it is empty"
+        if any("\x00" in name or "\ufffd" in name for name in self.header):
+            return "its header is not text in this encoding (try --encoding utf-16 or cp1252)"
+        listed = shorten(", ".join(map(repr, self.header)), 400, placeholder=" ...")
+        return f"its columns are {listed}"
+
+    def keep(self, meanings: Sequence[str]) -> None:
+        """Forget the other columns, and say in the summary how the header was understood."""
+        self.found = {meaning: self.found[meaning] for meaning in meanings if meaning in self.found}
+        pairs = (
+            meaning if meaning == heading.name else f"{meaning}={heading.name}"
+            for meaning, heading in self.found.items()
+        )
+        used = {heading.index for heading in self.found.values()}
+        others = ", ".join(name for index, name in enumerate(self.header) if name and index not in used)
+        self._file.note(f"Columns: {', '.join(pairs)}." + (f" Not read: {others}." if others else ""))
+
+    def units(self, meanings: Sequence[str]) -> dict[str, Units]:
+        """For those of the numeric columns that are there. A memory column may leave "" out."""
+        return {
+            meaning: {**_UNITS[meaning], "": _UNITS[meaning][suffix]} if suffix else _UNITS[meaning]
+            for meaning in meanings
+            if meaning in self.found
+            for suffix in [self.found[meaning].suffix]
+        }
+
+    def take(self, block: pl.DataFrame) -> pl.DataFrame:
+        """The columns under our names, with null for an empty cell."""
+        columns = {meaning: cell(heading.index).replace("", None) for meaning, heading in self.found.items()}
+        return block.select("line", "reason", **columns)

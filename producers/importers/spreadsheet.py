@@ -1,0 +1,168 @@
+"""`--format csv`: a table with a row for each job, or a table of dated quotas.
+
+A job's key is its id with the second of its submission, since schedulers reuse ids. Rows that share
+a key are sorted out by `arrays`.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import polars as pl
+
+from jobmeter.producers.importers import quotas
+from jobmeter.producers.importers.delimited import plain
+from jobmeter.producers.importers.headings import NAMES, Headings
+from jobmeter.producers.importers.numbers import Numbers, whole
+from jobmeter.producers.importers.reading import Batch, InputFile, fault, refusing
+from jobmeter.producers.importers.tables import read_table
+from jobmeter.schemas.frames import JOBS
+from jobmeter.schemas.units import SECOND_MS
+
+_STATES = {
+    state: meaning
+    for meaning, states in {
+        "succeeded": "completed complete succeeded success successful pass passed done finished ok cd",
+        "failed": "failed fail failure error timeout timedout outofmemory outofme oom nodefail bootfail "
+        "deadline preempted evicted lost f to nf",
+        "cancelled": "cancelled canceled killed aborted stopped revoked ca",
+        "live": "running suspended completing r pending queued waiting held submitted pd",
+    }.items()
+    for state in states.split()
+}
+_TIMES = ["submitted", "started", "ended"]
+_AMOUNTS = ["gpus", "cpus", "memory", "memory_per_node"]
+_NUMBERS = [*_AMOUNTS, "nodes", "wait", "duration"]
+_TEXTS = ["name", "cluster", "user", "account", "queue", "namespace", "gpu_model"]
+
+
+def read(file: InputFile) -> Iterator[Batch]:
+    headings = Headings(file)
+    table = read_table(file, headings.score)
+    headings.settle(table.header)
+    numbers = Numbers(file, table.points_are_decimal)
+    if "job_id" not in headings.found and "date" in headings.found:
+        yield from quotas.read(file, table, headings, numbers)
+        return
+    first = next(table.blocks, None)
+    _choose_columns(file, headings, first)
+    for block in chain([] if first is None else [first], table.blocks):
+        rows = _parse(file, headings, numbers, headings.take(block))
+        yield Batch(JOBS, _records(rows), place=table.place, arrays="attempt" not in headings.found)
+
+
+def _choose_columns(file: InputFile, headings: Headings, first: pl.DataFrame | None) -> None:
+    found = set(headings.found) - {"date"}
+    for name, units in headings.units(["memory", "memory_per_node"]).items():
+        if "" not in units and not (
+            first is not None and headings.take(first)[name].str.contains(r"\d ?[KMGTkmgt]").any()
+        ):
+            theirs = headings.found[name].name
+            found.remove(name)
+            file.note(f"{theirs} states no unit. To count it, say which, as in --map {name}_mib={theirs}.")
+    if not {"memory_per_node", "nodes"} <= found or "memory" in found:
+        found -= {"memory_per_node", "nodes"}
+    if "started" in found:
+        found.discard("wait")
+    needs = {
+        "job_id": "job_id" in found,
+        "started": "started" in found or {"submitted", "wait"} <= found or {"ended", "duration"} <= found,
+        "ended": "ended" in found or "duration" in found,
+        "gpus": not found.isdisjoint(_AMOUNTS) or "gpus" in dict(file.options.mapping),
+    }
+    if missing := [name for name, met in needs.items() if not met]:
+        raise file.error(
+            f"it has no column for {', '.join(missing)}: {headings.describe()}. "
+            f"Name each, as in --map {missing[0]}=COLUMN, or check --format."
+        )
+    headings.keep([name for name in NAMES if name in found])
+    if "vc" not in found:
+        file.note("The account is the VC." if "account" in found else "No column is the VC; see --map.")
+
+
+def _parse(file: InputFile, headings: Headings, numbers: Numbers, rows: pl.DataFrame) -> pl.DataFrame:
+    """Every column of `NAMES`, as numbers where it holds them, with the times that follow from others."""
+    found = headings.found
+    rows = numbers.read(rows, headings.units([name for name in _NUMBERS if name != "duration"]))
+    if "duration" in found:
+        # Where both ends are known, the duration only helps with the autumn hour.
+        timed = numbers.read(rows, headings.units(["duration"]))
+        ends = [pl.col(name).is_not_null() if name in found else pl.lit(False) for name in _TIMES[1:]]
+        rows = timed.with_columns(reason=pl.when(*ends).then(rows["reason"]).otherwise("reason"))
+    rows = rows.with_columns(
+        pl.lit(None, pl.Float64 if name in _NUMBERS else pl.Int64 if name in _TIMES else pl.String).alias(
+            name
+        )
+        for name in NAMES
+        if name not in found
+    )
+    wait, duration = whole(pl.col("wait")), whole(pl.col("duration"))
+    rows = file.times.read(rows, _TIMES, duration)
+
+    states = {
+        state: _STATES.get(plain(state.split(" by ")[0])) for state in rows["state"].drop_nulls().unique()
+    }
+    if strange := sorted(state for state, meaning in states.items() if meaning is None):
+        file.note(f"These states count as neither success nor failure: {', '.join(strange[:5])[:200]}.")
+    started = pl.col("started")
+    if "started" not in found:
+        started = pl.coalesce(pl.col("submitted") + wait, pl.col("ended") - duration)
+    return rows.with_columns(
+        state=pl.col("state").replace_strict(states, default=None, return_dtype=pl.String),
+        started=started,
+        ended=pl.coalesce("ended", started + duration),
+    )
+
+
+def _records(rows: pl.DataFrame) -> pl.DataFrame:
+    col = pl.col
+    submitted, started, ended, state = col("submitted"), col("started"), col("ended"), col("state")
+    latest = pl.max_horizontal(_TIMES)
+    live = state.eq_missing("live")  # its end, if any, is when the file was made
+    over = ~live & (ended.is_not_null() | state.is_not_null())
+    rows = refusing(
+        rows,
+        pl.when(col("job_id").is_null()).then(pl.lit("it has no job id")),
+        pl.when(col("job_id").str.contains(r"^\d[.,]\d+E\+\d+$")).then(
+            fault("job_id", "has been rounded by a spreadsheet")
+        ),
+        pl.when(latest.is_null()).then(pl.lit("it has no time")),
+        pl.when(over & started.is_not_null() & ended.is_null()).then(pl.lit("it is over but has no end")),
+        pl.when((state == "succeeded") & started.is_null()).then(pl.lit("it succeeded but has no start")),
+        pl.when(ended < started).then(pl.lit("it ends before it starts")),
+    )
+    number = pl.concat_str(
+        col("job_id", "task").str.replace(r"^(\d+)\.0$", "$1"), separator="_", ignore_nulls=True
+    )
+    retried = col("attempt").is_not_null()
+    key = (
+        pl.when(retried).then(number).otherwise(pl.format("{}@{}", number, pl.coalesce(_TIMES) // SECOND_MS))
+    )
+    outcome = pl.when(over).then(state)
+    return rows.select(
+        "line",
+        "reason",
+        col(_TEXTS).fill_null(""),
+        job_id=key,
+        allocation_id=pl.when(started.is_null())
+        .then(pl.lit(""))
+        .when(retried)
+        .then(pl.format("{}/{}@{}", key, "attempt", started // SECOND_MS))
+        .otherwise(key),
+        event=pl.when(over)
+        .then(pl.lit("finished"))
+        .when(started.is_null())
+        .then(pl.lit("submitted"))
+        .otherwise(pl.lit("running")),
+        observed_at=pl.when(live & started.is_null()).then(pl.coalesce(_TIMES)).otherwise(latest),
+        vc=pl.coalesce("vc", "account", pl.lit("")),
+        submitted_at=pl.coalesce(submitted, started, ended),
+        scheduled_at=started,
+        started_at=started,
+        ended_at=pl.when(over & started.is_not_null()).then(ended),
+        finished_at=pl.when(over).then(pl.coalesce(ended, submitted)),
+        outcome=outcome,
+        allocation_outcome=pl.when(started.is_not_null()).then(outcome),
+        gpu_milli=whole(col("gpus")).fill_null(0),
+        cpu_milli=whole(col("cpus")).fill_null(0),
+        memory_mib=whole(pl.coalesce("memory", col("memory_per_node") * col("nodes"))).fill_null(0),
+    )

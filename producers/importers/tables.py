@@ -1,0 +1,106 @@
+"""The rows of a table as text, whether it was saved as delimited text, a workbook or Parquet."""
+
+import zipfile
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import fastexcel
+import polars as pl
+import polars.selectors as cs
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
+
+from jobmeter.producers.importers import delimited
+from jobmeter.producers.importers.delimited import HEADER_WITHIN, Score
+from jobmeter.producers.importers.reading import InputFile
+
+BLOCK_ROWS = 100_000
+MAX_WORKBOOK_BYTES = 256 << 20  # unzipped; a sheet is read whole
+
+
+class Table(NamedTuple):
+    header: list[str]
+    blocks: Iterator[pl.DataFrame]
+    """`line`, `cells` and `reason`, for the rows below the header."""
+    place: str
+    points_are_decimal: bool
+    """False where the delimiter suggests a country in which `1.024` may be a whole number."""
+
+
+def read_table(file: InputFile, score: Score) -> Table:
+    magic = file.head(4)
+    if magic == b"PAR1":
+        return Table(*_parquet(file), "row", True)
+    if magic == b"PK\x03\x04":
+        return Table(*delimited.under_header(_workbook(file, score), score), "row", True)
+    delimiter = delimited.delimiter_of(file, score)
+    return Table(*delimited.under_header(delimited.rows(file, delimiter), score), "line", delimiter == ",")
+
+
+def _as_rows(table: pl.DataFrame, first: int) -> pl.DataFrame:
+    return table.select(
+        line=pl.int_range(first, first + pl.len()),
+        cells=pl.concat_list(pl.all().fill_null("")),
+        reason=pl.lit(None, pl.String),
+    )
+
+
+def _parquet(file: InputFile) -> tuple[list[str], Iterator[pl.DataFrame]]:
+    def blocks() -> Iterator[pl.DataFrame]:
+        try:
+            parquet = ParquetFile(file.binary(), pre_buffer=False, buffer_size=1 << 20)
+            first = 1
+            for batch in chain([parquet.schema_arrow.empty_table()], parquet.iter_batches(BLOCK_ROWS)):
+                table = pl.DataFrame(batch).drop(cs.nested() | cs.binary())
+                texts = table.with_columns(
+                    cs.datetime(time_zone="*").dt.epoch("ms"),
+                    cs.datetime(time_zone=None).dt.to_string("%Y-%m-%d %H:%M:%S%.f"),
+                    cs.duration().dt.total_milliseconds().cast(pl.String) + "ms",
+                ).cast(pl.String)
+                yield _as_rows(texts, first) if table.height else texts
+                first += table.height
+        except (pa.ArrowException, OSError) as error:
+            raise file.error(
+                f"it is not whole Parquet ({str(error).splitlines()[0]}). Copy it again."
+            ) from error
+
+    found = blocks()
+    return next(found).columns, found
+
+
+def _workbook(file: InputFile, score: Score) -> Iterator[pl.DataFrame]:
+    try:
+        with zipfile.ZipFile(file.binary()) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise file.error(f"it unzips to over {MAX_WORKBOOK_BYTES >> 20} MiB. Save it as CSV.")
+        book = fastexcel.read_excel(file.binary().read())
+        table = _cells(book, _sheet_name(file, book, score))
+    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
+        raise file.error(
+            f"it is a zip file but no sound workbook ({str(error).splitlines()[0]}). "
+            "Unzip it, or save it again as .xlsx."
+        ) from error
+    for at in range(0, table.height, BLOCK_ROWS):
+        yield _as_rows(table.slice(at, BLOCK_ROWS), at + 1)
+
+
+def _cells(book: fastexcel.ExcelReader, name: str, rows: int | None = None) -> pl.DataFrame:
+    return book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes="string").to_polars()
+
+
+def _sheet_name(file: InputFile, book: fastexcel.ExcelReader, score: Score) -> str:
+    """The sheet that was asked for, or else the only one with a header."""
+    names = book.sheet_names
+    if file.options.sheet is None:
+        if len(names) == 1:
+            return names[0]
+        tops = {name: _cells(book, name, HEADER_WITHIN).fill_null("").rows() for name in names}
+        scores = {name: max(map(score, top), default=0) for name, top in tops.items()}
+        likely = [name for name in names if 2 * scores[name] > max(scores.values())]
+        if len(likely) == 1:
+            file.note(f"Read the sheet {likely[0]!r}; --sheet chooses another.")
+            return likely[0]
+    elif file.options.sheet in names:
+        return file.options.sheet
+    raise file.error(f"its sheets are {', '.join(map(repr, names))}. Choose one with --sheet.")

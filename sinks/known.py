@@ -1,0 +1,57 @@
+"""Which records the store already holds, looked up a stretch of time at a go.
+
+Equal records fall in the same bucket of time, and so do the tasks of a job array.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from jobmeter.schemas.frames import CAPACITY, JOBS, SAMPLES, Kind
+from jobmeter.schemas.intervals import START
+from jobmeter.schemas.limits import FIRST_AT
+from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS
+from jobmeter.sinks.store import Store, sql
+
+_BUCKET_MS = {JOBS: HOUR_MS, SAMPLES: MINUTE_MS, CAPACITY: DAY_MS}
+_PLACED_AT = {JOBS: pl.coalesce("submitted_at", FIRST_AT), SAMPLES: START, CAPACITY: pl.col("since")}
+
+
+def bucket(kind: Kind) -> pl.Expr:
+    return _PLACED_AT[kind] // _BUCKET_MS[kind]
+
+
+def counts(store: Store, kind: Kind, cluster: str, buckets: Sequence[int]) -> pl.DataFrame:
+    """How many `records` each `bucket` holds, from the lowest of these to the highest."""
+    found = _query(store, "known_counts", kind, cluster, buckets)
+    return found.cast({"bucket": pl.Int64, "records": pl.Int64})
+
+
+def records(store: Store, kind: Kind, cluster: str, buckets: Sequence[int]) -> pl.DataFrame:
+    if not buckets:
+        return kind.empty()
+    found = _query(store, "known_records", kind, cluster, buckets, buckets=buckets)
+    return found.select(kind.columns.names()).cast(kind.columns)
+
+
+def are_new(kind: Kind, incoming: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:
+    """False for each record that is stored already, or repeats an earlier one, and was observed no later."""
+    fields = (
+        pl.col(name).list.join("\n") if name == "labels" else pl.col(name)
+        for name in kind.columns
+        if name != "observed_at"
+    )
+    columns = {"content": pl.struct(fields).hash(), "at": START if kind == SAMPLES else pl.col("observed_at")}
+    latest = stored.select(**columns).group_by("content").agg(stored_at=pl.col("at").max())
+    marked = incoming.select(**columns).join(latest, on="content", how="left", maintain_order="left")
+    later = (pl.col("at") > pl.col("stored_at")).fill_null(True)
+    return marked.select(later & pl.struct("content", "at").is_first_distinct()).to_series()
+
+
+def _query(
+    store: Store, name: str, kind: Kind, cluster: str, among: Sequence[int], /, **parameters: object
+) -> pl.DataFrame:
+    length = _BUCKET_MS[kind]
+    span = {"start_at": min(among) * length, "end_at": (max(among) + 1) * length}
+    text = sql(__package__, f"known_{kind.name}") + sql(__package__, name)
+    return store.query(text, cluster=cluster, bucket_ms=length, **span, **parameters)

@@ -1,0 +1,1 @@
+SELECT bucket, toInt64(count()) AS records FROM candidates GROUP BY bucket
