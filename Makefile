@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := producers reports schemas sinks streams
+FOLDERS := grafana producers reports schemas sinks streams
 
-.PHONY: demo test test-schedulers test-faults test-install lint bench constraints
+.PHONY: demo test test-browser test-schedulers test-faults test-install lint bench constraints
 
 demo: .venv/installed
 	$(BIN)/jobmeter demo
@@ -10,8 +10,8 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest
 
-test-install: .venv/installed
-	$(BIN)/pytest -m install
+test-browser test-install: test-%: .venv/installed
+	$(BIN)/pytest -m $*
 
 # The folders install inside the jobmeter package, and the checkers must see them there: in a tree of links.
 lint: .venv/installed

@@ -23,6 +23,7 @@ from jobmeter.producers.publisher import Publisher
 from jobmeter.schemas.codec import MAX_MESSAGE_BYTES
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import INPUTS, JOBS, KINDS, Kind
+from jobmeter.schemas.registry import Registry
 from jobmeter.schemas.topics import Topics
 from jobmeter.settings import Settings
 
@@ -35,15 +36,16 @@ log = logging.getLogger("librdkafka")
 class Kafka:
     """`connection` holds librdkafka's settings; `child` is the broker's process, if this one started it."""
 
-    def __init__(self, connection: dict[str, Any], topics: Topics, child: Child | None = None) -> None:
+    def __init__(self, connection: dict[str, Any], settings: Settings, child: Child | None = None) -> None:
         self.connection = connection
-        self.topics = topics
+        self.topics = Topics(settings.topic_prefix)
+        self.registry = Registry(settings.schema_registry, self.topics)
         self.child = child
         self._errors: list[KafkaError] = []
         self._admin = AdminClient(connection, error_cb=self._errors.append, logger=log)
 
     def publisher(self) -> Publisher:
-        return Publisher(self.connection, self.topics)
+        return Publisher(self.connection, self.topics, self.registry)
 
     def prepare(self, partitions: int, within_s: float) -> None:
         """Create the topics that are missing, and learn their ids and partitions."""
@@ -97,6 +99,22 @@ class Kafka:
         answers = self._admin.list_offsets(dict.fromkeys(self._places(kinds, partition), latest))
         return {self.topics.kind(place.topic): answer.result().offset for place, answer in answers.items()}
 
+    def start(self, kind: Kind, partition: int) -> int:
+        earliest: OffsetSpec = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+        [answer] = self._admin.list_offsets(dict.fromkeys(self._places([kind], partition), earliest)).values()
+        return int(answer.result().offset)
+
+    def lag(self, role: str, kinds: Sequence[Kind]) -> dict[tuple[Kind, int], tuple[int, int]]:
+        """For each partition, the role's committed offset and the end."""
+        places = [(kind, partition) for kind in kinds for partition in range(self.partitions(kind))]
+        return {
+            (kind, partition): (
+                self.committed(role, [kind], partition)[kind],
+                self.ends([kind], partition)[kind],
+            )
+            for kind, partition in places
+        }
+
     def next_offset(self, kind: Kind, partition: int, offset: int) -> int:
         with closing(self.reader(**{"enable.partition.eof": True, "queued.min.messages": 1})) as reader:
             reader.assign([TopicPartition(self.topics.of(kind), partition, offset)])
@@ -148,18 +166,19 @@ class Kafka:
 @contextmanager
 def open_broker(settings: Settings) -> Iterator[Kafka]:
     """The broker that the settings name, or else the embedded one, with its topics in place."""
-    topics = Topics(settings.topic_prefix)
     try:
         if settings.kafka:
             password = {"sasl.password": settings.kafka_password} if settings.kafka_password else {}
-            kafka = Kafka({**settings.kafka_options, **password, "bootstrap.servers": settings.kafka}, topics)
+            kafka = Kafka(
+                {**settings.kafka_options, **password, "bootstrap.servers": settings.kafka}, settings
+            )
             kafka.prepare(settings.partitions or OUTSIDE_PARTITIONS, REACH_WITHIN_S)
             yield kafka
         else:
             from jobmeter.embedded.kafka import START_WITHIN_S, open_kafka
 
             with open_kafka(settings) as running:
-                kafka = Kafka(running.connection, topics, running.child)
+                kafka = Kafka(running.connection, settings, running.child)
                 kafka.prepare(settings.partitions or 1, START_WITHIN_S)
                 try:
                     yield kafka

@@ -1,5 +1,6 @@
 """What a person sees on standard error: progress, logs, and failures without tracebacks."""
 
+import json
 import logging
 import os
 import sys
@@ -10,16 +11,34 @@ from jobmeter.schemas.errors import JobmeterError
 
 # These log every reconnection and rebalance. What matters among that reaches us as an exception.
 _CHATTY = ("aiokafka", "clickhouse_connect", "faust", "librdkafka", "mode", "urllib3")
+_TIME = "%Y-%m-%dT%H:%M:%S%z"
 
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def printable(value: object) -> str:
+    """Text that cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": self.formatTime(record, _TIME), "level": record.levelname, "logger": record.name}
+        return json.dumps(line | {"message": super().format(record)})
+
+
+def log_as(log_format: str) -> None:
+    if log_format == "json":
+        for handler in logging.getLogger().handlers:
+            handler.setFormatter(_JsonLines())
+
+
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """Set up logging, and turn a failure that the user can mend into one message and exit status 1."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt=_TIME)
     for name in _CHATTY:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:

@@ -10,7 +10,7 @@ from jobmeter.children import Child
 from jobmeter.roles import spawn
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import INPUTS, USAGE, Kind
-from jobmeter.services import open_store
+from jobmeter.services import adopt_policy, open_store
 from jobmeter.settings import Settings
 from jobmeter.sinks.history import StoredHistory
 from jobmeter.sinks.store import Store
@@ -27,22 +27,18 @@ class Pipeline:
 
     def drain(self) -> None:
         """Wait until all that has been published so far is in the reports."""
+        for _ in range(2):  # the sink may have forwarded messages to other partitions
+            self._await_commits("sink", INPUTS)
         self._await_commits("streams", READ)
-        self._await_commits("sink", INPUTS)
         history = StoredHistory(self.store)
         marks = set(history.dirty()["id"])
         self._await(lambda: marks.isdisjoint(history.dirty()["id"]))
         self._await_commits("sink", USAGE)
 
     def _await_commits(self, role: str, kinds: Sequence[Kind]) -> None:
-        kafka = self.kafka
-        places = [(kind, partition) for kind in kinds for partition in range(kafka.partitions(kind))]
-        ends = {(kind, partition): kafka.ends([kind], partition)[kind] for kind, partition in places}
+        ends = {place: end for place, (_, end) in self.kafka.lag(role, kinds).items()}
         self._await(
-            lambda: all(
-                kafka.committed(role, [kind], partition)[kind] >= end
-                for (kind, partition), end in ends.items()
-            )
+            lambda: all(done >= ends[place] for place, (done, _) in self.kafka.lag(role, kinds).items())
         )
 
     def _await(self, done: Callable[[], bool]) -> None:
@@ -60,15 +56,16 @@ def open_pipeline(settings: Settings, roles: Sequence[str] | None = None) -> Ite
     """Start `roles`, or by default whichever of the stream worker and the sink are not running."""
     with ExitStack() as stack:
         store = stack.enter_context(open_store(settings, serve=True))
+        adopt_policy(store, settings)
         kafka = stack.enter_context(open_broker(settings))
         if roles is None:
             roles = [role for role in ACCOUNTING if kafka.child or not kafka.is_running(role)]
         children = [spawn(role, settings) for role in roles]
-        stack.callback(_stop, children)
+        stack.callback(stop_all, children)
         yield Pipeline(store, kafka, [*filter(None, [kafka.child]), *children])
 
 
-def _stop(children: Sequence[Child]) -> None:
+def stop_all(children: Sequence[Child]) -> None:
     for child in children:
         child.ask_to_stop()
     for child in children:

@@ -1,5 +1,6 @@
 """Opening the store: a ClickHouse server if one is named, or else the embedded one."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -7,14 +8,19 @@ from urllib.parse import unquote, urlsplit
 
 import clickhouse_connect
 from clickhouse_connect.driver.exceptions import DatabaseError, OperationalError
+from pydantic import ValidationError
 
 from jobmeter.embedded.clickhouse import Connect, open_clickhouse
 from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.policy import Retention
 from jobmeter.settings import Settings
+from jobmeter.sinks import policies
 from jobmeter.sinks.migrate import migrate
 from jobmeter.sinks.store import Store
 
 DEFAULT_DATABASE = "jobmeter"
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -54,3 +60,29 @@ def open_store(settings: Settings, serve: bool = False) -> Iterator[Store]:
             raise JobmeterError(
                 f"An error came from {place}: {str(error).splitlines()[0][:400]}\n{fix}"
             ) from error
+
+
+def wanted_retention(store: Store, settings: Settings) -> Retention:
+    """The stored retention, with the tiers that the settings name changed."""
+    try:
+        stored = policies.current(store).retention
+        return Retention(**stored.model_dump() | settings.retention.model_dump(exclude_unset=True))
+    except ValidationError as error:
+        raise JobmeterError(f"Bad setting retention: {error.errors()[0]['msg']}.") from error
+
+
+def adopt_policy(store: Store, settings: Settings) -> None:
+    """Store the rules and retention that the settings state. Commands that write call this first.
+
+    Settings that say nothing change nothing, and no retention is shortened without being asked.
+    """
+    changed = "rules" in settings.model_fields_set and policies.amend(store, rules=settings.rules)
+    if changed and store.query("SELECT count() FROM job_events").item():
+        log.warning("The rules have changed. `jobmeter rebuild` applies them to the past.")
+    wanted = wanted_retention(store, settings)
+    if shortened := policies.current(store).retention.shortened_by(wanted):
+        log.warning(
+            "The settings shorten retention.%s. Confirm that with `jobmeter retention`.", shortened[0]
+        )
+    else:
+        policies.amend(store, retention=wanted)

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
@@ -13,12 +13,15 @@ from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from jobmeter.producers.collectors.settings import SourceSettings
+from jobmeter.reports.page.settings import PageSettings
 from jobmeter.reports.settings import ReportSettings
 from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.policy import Retention, Rule
 from jobmeter.schemas.section import Section
 from jobmeter.schemas.units import SECOND_MS
 from jobmeter.streams.ports import Windowing
 
+TOPIC_PREFIX = r"^[A-Za-z0-9._-]{1,200}$"
 DEFAULT_FILE = Path("jobmeter.toml")
 
 
@@ -53,7 +56,7 @@ class Embedded(Section):
     maven_mirror: str | None = Field(default=None, repr=False)
 
 
-class Settings(BaseSettings, SourceSettings, ReportSettings):
+class Settings(BaseSettings, SourceSettings, ReportSettings, PageSettings):
     """`docs/settings.md` describes each."""
 
     model_config = SettingsConfigDict(
@@ -69,12 +72,17 @@ class Settings(BaseSettings, SourceSettings, ReportSettings):
     kafka: Annotated[str, AfterValidator(_brokers)] | None = None
     kafka_options: dict[str, str | int | bool] = Field(default={}, repr=False)
     kafka_password: str | None = Field(default=None, repr=False)
-    topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "jobmeter"
+    topic_prefix: Annotated[str, Field(pattern=TOPIC_PREFIX)] = "jobmeter"
     partitions: Annotated[int, Field(ge=1)] | None = None
     clickhouse: Annotated[str, AfterValidator(_clickhouse)] | None = Field(default=None, repr=False)
     clickhouse_password: str | None = Field(default=None, repr=False)
     timezone: Annotated[str, AfterValidator(check_timezone)] = "UTC"
     grace_seconds: Annotated[int, Field(ge=60, le=3600)] = 120
+    schema_registry: Annotated[str, Field(pattern="^https?://")] | None = Field(default=None, repr=False)
+    metrics_address: Annotated[str, Field(pattern=r"^[^\s/]+:\d{1,5}$")] | None = None
+    log_format: Literal["text", "json"] = "text"
+    rules: tuple[Rule, ...] = ()
+    retention: Retention = Retention()
     embedded: Embedded = Embedded()
 
     @property

@@ -4,7 +4,7 @@ The stream worker and the sink both read through here, and the verdicts depend o
 so what is counted is exactly what is stored.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -13,6 +13,7 @@ from jobmeter.schemas import codec, limits
 from jobmeter.schemas.frames import REJECTED, Kind, Poll
 from jobmeter.schemas.topics import Fetched, Message, partition_of
 
+_KEPT_BYTES = codec.MAX_MESSAGE_BYTES - 4096  # a rejection must itself fit in a message
 _NOW = pl.col("received_at")
 _FRAME_FAULTS = {
     "cluster is empty": pl.col("cluster") == "",
@@ -24,6 +25,9 @@ _FRAME_FAULTS = {
     **limits.text_faults("source"),
     **limits.time_faults("complete_through", _NOW),
 }
+
+Screen = Callable[[pl.DataFrame], tuple[pl.DataFrame, pl.DataFrame]]
+"""A further check, which splits records as `limits.refuse` does."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Intake:
     """Messages found on another partition than their cluster's. They count once they are sent on."""
 
 
-def take_in(fetched: Fetched, topic: str, partitions: int) -> Intake:
+def take_in(fetched: Fetched, topic: str, partitions: int, screen: Screen | None = None) -> Intake:
     kind = fetched.kind
     frames, undecoded = codec.decode(kind, fetched.values)
     frames = frames.with_columns(
@@ -56,6 +60,9 @@ def take_in(fetched: Fetched, topic: str, partitions: int) -> Intake:
     records, refused = limits.refuse(
         kind, records.explode("records", empty_as_null=False).unnest("records"), _NOW
     )
+    if screen and records.height:
+        records, screened = screen(records)
+        refused = pl.concat([refused, screened])
     return Intake(
         kind,
         frames.drop("index", "records"),
@@ -71,7 +78,14 @@ def rejections(
     """Rows for the rejected topic, from whole messages and parts of messages, by their place in `fetched`."""
     faults = [*((index, reason, fetched.values[index]) for index, reason in whole.items()), *parts]
     rows = [
-        (topic, fetched.partition, fetched.offsets[index], fetched.received_at[index], reason, value)
+        (
+            topic,
+            fetched.partition,
+            fetched.offsets[index],
+            fetched.received_at[index],
+            reason,
+            value[:_KEPT_BYTES],
+        )
         for index, reason, value in faults
     ]
     return pl.DataFrame(rows, schema=pl.Schema(REJECTED.arrow), orient="row")

@@ -74,6 +74,9 @@ def _record_faults(kind: Kind) -> dict[str, pl.Expr]:
             "it ends before it starts": pl.coalesce("ended_at", "finished_at") < col("started_at"),
             "it finishes before it is submitted": col("finished_at") < col("submitted_at"),
             "it spans more than ten years": LAST_AT - FIRST_AT > MAX_JOB_MS,
+            f"a label is longer than {MAX_TEXT_BYTES} bytes": (
+                col("labels").list.eval(pl.element().str.len_bytes()).list.max() > MAX_TEXT_BYTES
+            ),
             f"it has more than {MAX_LABELS} labels": col("labels").list.len() > MAX_LABELS,
         }
     if kind == SAMPLES:

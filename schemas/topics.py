@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from confluent_kafka import murmur2
 
@@ -59,3 +59,22 @@ class Fetched(NamedTuple):
     offsets: Sequence[int]
     received_at: Sequence[int]
     values: Sequence[bytes]
+
+
+class Broker(Protocol):
+    """The broker's word on partitions and offsets."""
+
+    def partitions(self) -> int: ...
+
+    def log(self, kind: Kind, partition: int) -> str:
+        """A name for the partition that changes if its topic is made anew."""
+
+    def committed(self, role: str, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]: ...
+
+    def ends(self, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]: ...
+
+    def start(self, kind: Kind, partition: int) -> int:
+        """The first offset that retention has spared."""
+
+    def next_offset(self, kind: Kind, partition: int, offset: int) -> int:
+        """The first offset from `offset` on that holds a message, or else the partition's end."""

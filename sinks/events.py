@@ -3,8 +3,10 @@
 import polars as pl
 
 from jobmeter.schemas.frames import CAPACITY, JOBS, SAMPLES, Kind, Poll
+from jobmeter.schemas.intervals import split
 from jobmeter.schemas.limits import FIRST_AT, LAST_AT
 from jobmeter.schemas.topics import OUTSIDE_KAFKA
+from jobmeter.schemas.units import DAY_MS
 from jobmeter.sinks.store import Store
 
 TABLES = {JOBS: "job_events", SAMPLES: "samples", CAPACITY: "capacity_events"}
@@ -14,11 +16,14 @@ def store_records(store: Store, kind: Kind, records: pl.DataFrame) -> None:
     """Store records that also have `cluster`, `source`, `log` and `offset`. Repeats do no harm."""
     place = [] if kind == CAPACITY else ["log", "offset"]
     extent = {"first_at": FIRST_AT, "last_at": LAST_AT} if kind == JOBS else {}
-    store.insert(TABLES[kind], records.select("cluster", "source", *place, *kind.columns, **extent))
+    rows = records.select("cluster", "source", *place, *kind.columns, **extent)
+    store.insert(TABLES[kind], split(rows, DAY_MS).drop("window_at") if kind == SAMPLES else rows)
 
 
 def store_poll(store: Store, poll: Poll) -> None:
     """Store records that did not come through Kafka."""
+    if poll.backfill:
+        store.insert("imports", pl.DataFrame({"cluster": [poll.cluster], "source": [poll.source]}))
     origin = {"cluster": poll.cluster, "source": poll.source, **OUTSIDE_KAFKA._asdict()}
     store_records(
         store, poll.kind, poll.records.with_columns(**{name: pl.lit(value) for name, value in origin.items()})

@@ -1,17 +1,16 @@
 """Stored events and bookkeeping, as the stream worker asks for them. `streams/ports.py` has the contract."""
 
 import secrets
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
 from jobmeter.schemas.frames import JOBS, SAMPLES
-from jobmeter.schemas.limits import MAX_SAMPLE_MS
+from jobmeter.schemas.policy import Policy
 from jobmeter.schemas.topics import Position
-from jobmeter.schemas.units import QUARTER_MS, Span
-from jobmeter.sinks.store import Store, sql
-
-_PARAMETER_BYTES = 100_000  # a ClickHouse server takes 128 KiB in one parameter
+from jobmeter.schemas.units import DAY_MS, Span, floor_to
+from jobmeter.sinks import policies, retention, revocations
+from jobmeter.sinks.store import Store, portions, sql
 
 
 class StoredHistory:
@@ -22,11 +21,11 @@ class StoredHistory:
         return self._jobs("wanted_in_span", cluster, upto, **span._asdict())
 
     def jobs_named(self, cluster: str, job_ids: Sequence[str], upto: Position) -> pl.DataFrame:
-        found = (self._jobs("wanted_by_name", cluster, upto, job_ids=some) for some in _portions(job_ids))
+        found = (self._jobs("wanted_by_name", cluster, upto, job_ids=some) for some in portions(job_ids))
         return pl.concat([JOBS.empty(), *found])
 
     def samples_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame:
-        earliest_at = span.start_at - MAX_SAMPLE_MS - QUARTER_MS
+        earliest_at = floor_to(span.start_at, DAY_MS)
         found = self._query(
             "samples", cluster=cluster, earliest_at=earliest_at, **span._asdict(), **upto._asdict()
         )
@@ -38,6 +37,29 @@ class StoredHistory:
     def extents(self, cluster: str, source: str) -> pl.DataFrame:
         """Intervals that cover all the time that one source's events bear on."""
         return self._query("extents_of_source", cluster=cluster, source=source)
+
+    def extents_between(self, log: str, offsets: range) -> pl.DataFrame:
+        return self._query("extents_of_offsets", log=log, first=offsets.start, end=offsets.stop)
+
+    def all_extents(self) -> pl.DataFrame:
+        """Intervals, with their `cluster`, that cover all stored events and windows."""
+        return self._query("extents")
+
+    def summaries_in(self, cluster: str, span: Span) -> tuple[list[int], pl.DataFrame]:
+        days = [
+            at
+            for at in retention.days(self._store, cluster, retention.SUMMARISED)
+            if span.start_at - DAY_MS < at < span.end_at
+        ]
+        return days, self._query("summaries", cluster=cluster, days=days, **span._asdict()).rename(
+            lambda name: name.removeprefix("records.")
+        )
+
+    def revoked(self, cluster: str) -> list[str]:
+        return revocations.revoked(self._store, cluster)
+
+    def policy(self) -> Policy:
+        return policies.current(self._store)
 
     def claim(self, cluster: str) -> tuple[int, int]:
         epoch, floor_at = self._query("claim", cluster=cluster).row(0)
@@ -69,11 +91,3 @@ class StoredHistory:
 
     def _query(self, name: str, **parameters: object) -> pl.DataFrame:
         return self._store.query(sql(__package__, name), **parameters)
-
-
-def _portions(names: Sequence[str]) -> Iterator[list[str]]:
-    name = pl.col("name")
-    quoted_bytes = name.str.len_bytes() + name.str.count_matches(r"[^\w./:-]") + 4
-    table = pl.DataFrame({"name": names}, schema={"name": pl.String})
-    for _, portion in table.group_by(portion=quoted_bytes.cum_sum() // _PARAMETER_BYTES):
-        yield portion["name"].to_list()

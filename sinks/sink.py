@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -13,16 +14,28 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka import Message as Consumed
 
 from jobmeter.schemas import codec
-from jobmeter.schemas.frames import INPUTS, REJECTED, USAGE, USAGE_USER, USAGE_VC, Kind
-from jobmeter.schemas.intake import rejections, take_in
-from jobmeter.schemas.topics import Fetched, Message, Publish, Topics
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.frames import INPUTS, REJECTED, SAMPLES, USAGE, USAGE_USER, USAGE_VC
+from jobmeter.schemas.intake import Screen, rejections, take_in
+from jobmeter.schemas.topics import Broker, Fetched, Message, Publish, Topics
 from jobmeter.sinks.events import store_records
+from jobmeter.sinks.retention import refuse_expired
 from jobmeter.sinks.store import Store
 
 BATCH_MESSAGES = 100_000
 BATCH_WAIT_S = 0.4
 
 _WINDOW_TABLES = {USAGE_USER: "user_windows", USAGE_VC: "vc_windows"}
+_CONSUMER = {
+    "enable.auto.commit": False,
+    "auto.offset.reset": "earliest",
+    "enable.partition.eof": True,  # the last offsets may be transaction markers, not messages
+    "isolation.level": "read_uncommitted",  # as Faust reads
+    "session.timeout.ms": 12_000,
+    "heartbeat.interval.ms": 1000,
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 20,
+}
 
 log = logging.getLogger(__name__)
 
@@ -32,75 +45,84 @@ class Sink:
     topics: Topics
     store: Store
     publish: Publish
-    partitions: int
-    log_of: Callable[[Kind, int], str]
+    translate: Callable[[Fetched], Fetched]
+    broker: Broker
 
     def run(self, connection: Mapping[str, Any], stopping: threading.Event) -> None:
         """Consume until `stopping` is set. Any failure to store is raised, with nothing committed."""
-        settings = {
-            **connection,
-            "group.id": self.topics.group("sink"),
-            "enable.auto.commit": False,
-            "auto.offset.reset": "earliest",
-            "enable.partition.eof": True,  # the last offsets may be transaction markers, not messages
-            "isolation.level": "read_uncommitted",  # as Faust reads
-            "session.timeout.ms": 12_000,
-            "heartbeat.interval.ms": 1000,
-            "fetch.wait.max.ms": 100,
-            "fetch.queue.backoff.ms": 20,
-        }
+        settings = {**connection, **_CONSUMER, "group.id": self.topics.group("sink")}
+        reached: dict[tuple[str, int], TopicPartition] = {}
         with closing(Consumer(settings, logger=logging.getLogger("librdkafka"))) as consumer:
-            consumer.subscribe([self.topics.of(kind) for kind in (*INPUTS, *USAGE)])
+            topics = [self.topics.of(kind) for kind in (*INPUTS, *USAGE)]
+            consumer.subscribe(topics, on_assign=lambda *_: reached.clear())
             while not stopping.is_set():
-                if offsets := self._store_batch(consumer.consume(BATCH_MESSAGES, BATCH_WAIT_S)):
+                batches = _by_partition(consumer.consume(BATCH_MESSAGES, BATCH_WAIT_S))
+                if new := [TopicPartition(*place) for place in batches if place not in reached]:
+                    reached |= {
+                        (known.topic, known.partition): known for known in consumer.committed(new, 60)
+                    }
+                for place, batch in batches.items():
+                    reached[place] = self._store_batch(reached[place], batch)
+                if batches:
                     try:
-                        consumer.commit(offsets=offsets, asynchronous=False)
+                        consumer.commit(offsets=[reached[place] for place in batches], asynchronous=False)
                     except KafkaException as error:  # a rebalance; the next owner stores these again
                         log.info("Could not commit: %s", error)
 
     def write(self, fetched: Fetched) -> None:
         """Store one partition's messages, and pass on those that cannot be used as they are."""
+        fetched = self.translate(fetched)
         kind, topic = fetched.kind, self.topics.of(fetched.kind)
         if kind in USAGE:
             windows, faults = codec.decode(kind, fetched.values)
             self.store.insert(_WINDOW_TABLES[kind], windows.drop("index"))
             self._reject(rejections(fetched, topic, faults))
             return
-        intake = take_in(fetched, topic, self.partitions)
-        log_name = pl.lit(self.log_of(kind, fetched.partition))
+        screen: Screen | None = self._refuse_expired if kind == SAMPLES else None
+        intake = take_in(fetched, topic, self.broker.partitions(), screen)
+        log_name = pl.lit(self.broker.log(kind, fetched.partition))
         store_records(self.store, kind, intake.records.with_columns(log=log_name))
-        marks = intake.frames.select(
-            "cluster", "source", "complete_through", "poll_interval_ms", topic=pl.lit(kind.name)
-        )
-        self.store.insert("marks", marks.drop_nulls("complete_through"))
+        marks = intake.frames.select("cluster", "source", "complete_through", "poll_interval_ms")
+        self.store.insert("marks", marks.drop_nulls("complete_through").with_columns(topic=pl.lit(kind.name)))
+        self.store.insert("imports", intake.frames.filter("backfill").select("cluster", "source").unique())
         self.publish(intake.misrouted)
         self._reject(intake.rejections)
 
-    def _store_batch(self, messages: list[Consumed]) -> list[TopicPartition]:
-        """Returns the offsets to commit."""
-        batches: dict[tuple[Any, Any], list[Consumed]] = defaultdict(list)
-        offsets: dict[tuple[Any, Any], Any] = {}
-        for message in messages:
-            place = message.topic(), message.partition()
-            if (error := message.error()) is None:
-                batches[place].append(message)
-            elif error.code() == KafkaError._PARTITION_EOF:
-                offsets[place] = message.offset()
-            elif error.fatal():
-                raise KafkaException(error)
-            else:
-                log.warning("Kafka: %s", error.str())
-        for (topic, partition), batch in batches.items():
-            fetched = Fetched(
-                self.topics.kind(topic),
-                partition,
-                [message.offset() or 0 for message in batch],
-                [message.timestamp()[1] for message in batch],
-                [message.value() or b"" for message in batch],
-            )
-            self.write(fetched)
-            offsets[topic, partition] = max(offsets.get((topic, partition), 0), fetched.offsets[-1] + 1)
-        return [TopicPartition(*place, offset) for place, offset in offsets.items()]
+    def _store_batch(self, reached: TopicPartition, batch: list[Any]) -> TopicPartition:
+        """Returns what to commit: the next offset, with the last message's time as its metadata."""
+        messages = [message for message in batch if message.error() is None]
+        fetched = Fetched(
+            self.topics.kind(reached.topic),
+            reached.partition,
+            [message.offset() for message in messages],
+            [message.timestamp()[1] for message in messages],
+            [message.value() or b"" for message in messages],
+        )
+        end = batch[-1].offset() + (batch[-1].error() is None)
+        self._note_losses(reached, fetched, end)
+        if not messages:
+            return TopicPartition(reached.topic, reached.partition, end, reached.metadata or str(now_at()))
+        self.write(fetched)
+        return TopicPartition(reached.topic, reached.partition, end, str(fetched.received_at[-1]))
+
+    def _note_losses(self, reached: TopicPartition, fetched: Fetched, end: int) -> None:
+        """Record the offsets that Kafka's retention took before they were read."""
+        due = max(0, reached.offset)
+        if end - due <= len(fetched.offsets):
+            return
+        # Transactions skip offsets too, but not from the start of the log.
+        start = min(end, self.broker.start(fetched.kind, fetched.partition))
+        if (lost := start - due - bisect_left(fetched.offsets, start)) > 0:
+            log.error("Kafka deleted %d messages of %s before they were stored.", lost, reached.topic)
+            end_at = next(iter(fetched.received_at[bisect_left(fetched.offsets, start) :]), now_at())
+            loss = {"topic": reached.topic, "partition": reached.partition, "offset": due, "messages": lost}
+            times = {"start_at": int(reached.metadata or end_at), "end_at": end_at}
+            self.store.insert("losses", pl.DataFrame([loss | times]))
+
+    def _refuse_expired(self, samples: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        verdicts = [refuse_expired(self.store, name, some) for (name,), some in samples.group_by("cluster")]
+        usable, refused = zip(*verdicts, strict=True)
+        return pl.concat(usable), pl.concat(refused)
 
     def _reject(self, rejected: pl.DataFrame) -> None:
         if rejected.height:
@@ -110,3 +132,16 @@ class Sink:
             self.publish(
                 Message(REJECTED, first["topic"], value) for value in codec.encode(REJECTED, rejected)
             )
+
+
+def _by_partition(messages: list[Consumed]) -> dict[Any, list[Consumed]]:
+    """Messages, and the events that say a partition's end is reached."""
+    batches: dict[Any, list[Consumed]] = defaultdict(list)
+    for message in messages:
+        if (error := message.error()) is None or error.code() == KafkaError._PARTITION_EOF:
+            batches[message.topic(), message.partition()].append(message)
+        elif error.fatal():
+            raise KafkaException(error)
+        else:
+            log.warning("Kafka: %s", error.str())
+    return batches

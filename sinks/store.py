@@ -1,7 +1,7 @@
 """Tables in and out of ClickHouse, as Arrow."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import polars as pl
 from clickhouse_connect.driver.client import Client
 
-_INSERT = {
+_PARAMETER_BYTES = 100_000  # a ClickHouse server takes 128 KiB in one parameter
+INSERT_SETTINGS = {
     "max_partitions_per_insert_block": 0,  # a backfill spans years
     "input_format_arrow_allow_missing_columns": 0,
     "async_insert": 0,
@@ -53,8 +54,17 @@ class Store:
             for field in dtype.inner.fields
         }
         flat = rows.select(pl.exclude({name.partition(".")[0] for name in nested}), **nested)
-        self.client.insert_arrow(table, flat.to_arrow(), settings=_INSERT)
+        self.client.insert_arrow(table, flat.to_arrow(), settings=INSERT_SETTINGS)
 
     def close(self) -> None:
         while self._clients:
             self._clients.popitem()[1].close()
+
+
+def portions(names: Sequence[str]) -> Iterator[list[str]]:
+    """Cut a list into parts that each fit in one bound parameter."""
+    name = pl.col("name")
+    quoted_bytes = name.str.len_bytes() + name.str.count_matches(r"[^\w./:-]") + 4
+    table = pl.DataFrame({"name": names}, schema={"name": pl.String})
+    for _, portion in table.group_by(portion=quoted_bytes.cum_sum() // _PARAMETER_BYTES):
+        yield portion["name"].to_list()

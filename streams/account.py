@@ -48,7 +48,9 @@ class Account:
         epoch, self._saved_floor_at = self._history.claim(self.cluster)
         fence()
         self.revisions = Revisions(self.cluster, epoch)
-        self.ledger = Ledger(self._saved_floor_at)
+        self._policy = self._history.policy()
+        self._revoked = pl.col("source").is_in(self._history.revoked(self.cluster))
+        self.ledger = Ledger(self._saved_floor_at, self._policy.rules_for(self.cluster))
         self._sent: dict[tuple[Kind, int, int], int] = {}
         self._unstored: list[tuple[int, pl.Series]] = []
         recent = Span(self._saved_floor_at, FOREVER)
@@ -58,6 +60,7 @@ class Account:
         self.ledger.late.clear()  # the time before the floor has been dealt with, or is marked
 
     def apply(self, kind: Kind, frames: pl.DataFrame, records: pl.DataFrame) -> None:
+        records = records.filter(~self._revoked)
         latest = records.group_by("source").agg(latest_at=_EVENT_AT[kind].max())
         self._watermark.hear(kind, frames, latest)
         if frames["backfill"].any():
@@ -77,7 +80,7 @@ class Account:
         """Publish the windows that changed and mark the late ones. Offsets may be committed after this."""
         complete_at = self._watermark.at(read_through) - self._windowing.grace_ms
         closing_at = max(self.ledger.closed_at, floor_to(complete_at, MINUTE_MS))
-        for windows in self.ledger.windows(closing_at, now_at() - self._windowing.minutes_kept_ms):
+        for windows in self.ledger.windows(closing_at, self._policy.minutes_from(now_at())):
             self._emit(windows, closing_at, self._news)
         self.ledger.close(closing_at)
         self._sent = {key: digest for key, digest in self._sent.items() if key[2] >= self.ledger.floor_at}
@@ -97,7 +100,7 @@ class Account:
     def correct(self, span: Span) -> None:
         """Recompute and publish a span before the floor. The store must hold everything before `read`."""
         upto = self.read[JOBS], self.read[SAMPLES]
-        windows, described = late.recompute(self._history, self.cluster, span, self._windowing, upto)
+        windows, described = late.recompute(self._history, self.cluster, span, upto)
         self._history.save("job_states", self.revisions.stamp(described))
         self._emit(windows, FOREVER, lambda _, table: table)
 

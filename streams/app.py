@@ -9,15 +9,19 @@ import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 import faust
+from aiokafka.errors import IllegalStateError
 from faust.transport.consumer import Consumer
 from faust.transport.utils import DefaultSchedulingStrategy
 from faust.types import TP
 
+from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import Kind
 from jobmeter.schemas.topics import Fetched
 from jobmeter.streams.owner import READ, Owner, Ports
@@ -25,7 +29,9 @@ from jobmeter.streams.owner import READ, Owner, Ports
 BATCH_WAIT_S = 0.2
 BATCH_FETCHES = 4
 TEND_EVERY_S = 0.25
-STALLED_AFTER_S = 10.0
+STALLED_AFTER_S = 2.0
+LEAVE_WITHIN_S = 10
+STUCK_AFTER_S = 600
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +59,9 @@ class Worker:
         self._ports = ports
         self._loop = asyncio.get_running_loop()
         self._turn = asyncio.Lock()  # owners run in a thread, one call at a time
+        self._thread = ThreadPoolExecutor(1)
+        self.stopping = asyncio.Event()
+        self.failure: Exception | None = None
         self._owners: dict[int, Owner] = {}
         self._generation = -1
         self._moved_s: dict[TP, float] = {}
@@ -79,8 +88,10 @@ class Worker:
         self.app.timer(TEND_EVERY_S)(self._timer)
 
     async def stop(self) -> None:
+        """Finish the batch in hand, and leave the group."""
         async with self._turn:
-            await self.app.stop()
+            with suppress(TimeoutError):  # Faust never finishes stopping if the broker has gone
+                await asyncio.wait_for(self.app.stop(), LEAVE_WITHIN_S)
 
     async def _agent(self, stream: Any) -> None:
         async for events in stream.noack_take(BATCH_FETCHES, within=BATCH_WAIT_S):
@@ -91,14 +102,19 @@ class Worker:
 
     async def _in_turn(self, work: Callable[[], None]) -> None:
         async with self._turn:
+            if self.failure:
+                return
             try:
-                await asyncio.to_thread(work)
+                await asyncio.wait_for(self._loop.run_in_executor(self._thread, work), STUCK_AFTER_S)
             except DeposedError:
                 self._owners.clear()
-            except Exception:
+            except TimeoutError:
+                log.error("The stream worker has been stuck for %d seconds.", STUCK_AFTER_S)
+                os._exit(1)  # nothing else ends its thread
+            except Exception as error:
                 # Faust would restart the agent and carry on past the batch that failed.
-                log.exception("The stream worker failed. It will resume from its last commit when restarted.")
-                os._exit(1)
+                self.failure = error
+                self.stopping.set()
 
     def _take(self, messages: Sequence[Any]) -> None:
         owners = self._current_owners()
@@ -118,6 +134,8 @@ class Worker:
             owners[partition].take([_columns(kind, taken) for kind, taken in kinds.items() if taken])
 
     def _tend(self) -> None:
+        if self.app.rebalancing:
+            return
         owners = self._current_owners()
         dirty = self._ports.history.dirty()
         for partition, owner in owners.items():
@@ -126,7 +144,7 @@ class Worker:
                 tp = TP(self._ports.topics.of(kind), partition)
                 if time.monotonic() > self._moved_s.setdefault(tp, time.monotonic()) + STALLED_AFTER_S:
                     del self._moved_s[tp]
-                    owner.offsets[kind] = self._resume(kind, tp, owner.offsets[kind])
+                    owner.skip(kind, self._resume(kind, tp, owner.offsets[kind]))
                     owner.take([])
 
     def _resume(self, kind: Kind, tp: TP, offset: int) -> int:
@@ -136,7 +154,10 @@ class Worker:
         a rebalance, which is not. Only the broker can tell which it was.
         """
         offset = self._ports.broker.next_offset(kind, tp.partition, offset)
-        self._on_consumer(self._generation, lambda consumer: consumer.seek(tp, offset))
+        try:
+            self._on_consumer(self._generation, lambda consumer: consumer.seek(tp, offset))
+        except IllegalStateError as error:  # the partition is no longer assigned
+            raise DeposedError from error
         return offset
 
     def _current_owners(self) -> dict[int, Owner]:
@@ -179,14 +200,17 @@ def _columns(kind: Kind, records: list[Any]) -> Fetched:
 
 
 async def serve(ports: Ports, connection: Mapping[str, Any]) -> None:
-    """Run a worker until SIGTERM or SIGINT. Raises if Faust crashes."""
+    """Run a worker until SIGTERM or SIGINT. Any failure is raised, with its batch uncommitted."""
     with tempfile.TemporaryDirectory() as scratch:
         worker = Worker(ports, connection, scratch)
-        stopping = asyncio.Event()
         for number in signal.SIGTERM, signal.SIGINT:
-            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+            asyncio.get_running_loop().add_signal_handler(number, worker.stopping.set)
         await worker.app.start()
-        await worker.app.wait(stopping.wait())
+        await worker.app.wait(worker.stopping.wait())
         if worker.app.crash_reason:
-            raise worker.app.crash_reason
+            raise JobmeterError(
+                f"The stream worker lost Kafka: {worker.app.crash_reason!r}. Check the broker."
+            )
         await worker.stop()
+        if worker.failure:
+            raise worker.failure

@@ -1,5 +1,6 @@
 """The late path: windows recomputed from stored events, by the same kernel as live ones."""
 
+import logging
 from collections.abc import Collection, Iterator
 from itertools import groupby
 
@@ -18,21 +19,25 @@ from jobmeter.streams.revisions import Revisions
 BLOCK_MS = 7 * DAY_MS
 CHUNK_SAMPLES = 2_000_000
 
+log = logging.getLogger(__name__)
+
 
 def blocks(quarter_starts: Collection[int]) -> list[list[int]]:
     """Group quarter hours into the units in which they are marked dirty and settled."""
     return [list(block) for _, block in groupby(sorted(quarter_starts), lambda at: at // BLOCK_MS)]
 
 
-def chunks(history: History, cluster: str, block: Collection[int], windowing: Windowing) -> Iterator[Span]:
+def chunks(history: History, cluster: str, block: Collection[int]) -> Iterator[Span]:
     """Cover a block's quarter hours with spans that each fit in memory."""
+    policy = history.policy()
+    block = [at for at in block if at >= policy.frozen_before_at]
     if not block:
         return
     whole = Span(min(block), max(block) + QUARTER_MS)
     counts = history.sample_counts(cluster, whole)
     # Without samples a long span costs little more than a short one, so fill the holes.
     wanted = block if counts else range(*whole, QUARTER_MS)
-    for span in spans(wanted, DAY_MS if _has_minutes(whole, windowing) else BLOCK_MS):
+    for span in spans(wanted, DAY_MS if whole.end_at > policy.minutes_from(now_at()) else BLOCK_MS):
         start_at, load = span.start_at, 0
         for at in range(*span, QUARTER_MS):
             if load > CHUNK_SAMPLES:
@@ -46,14 +51,18 @@ def recompute(
     history: History,
     cluster: str,
     span: Span,
-    windowing: Windowing,
     upto: tuple[Position, Position] = (EVERYTHING, EVERYTHING),
 ) -> tuple[Windows, pl.DataFrame]:
     """The windows of `span`, and the jobs that begin in it. `upto` is for job records, then samples."""
-    minutes = _has_minutes(span, windowing)
-    resolved = jobs.resolve(history.jobs_in(cluster, within_reach(span), upto[0]))
-    stored = history.samples_in(cluster, span, upto[1])
-    summaries = samples.summarise(stored, span, MINUTE_MS if minutes else QUARTER_MS)
+    policy = history.policy()
+    resolved = jobs.resolve(history.jobs_in(cluster, within_reach(span), upto[0]), policy.rules_for(cluster))
+    # Raw samples are read first: if they vanish meanwhile, their day already shows as expired.
+    raw = history.samples_in(cluster, span, upto[1])
+    expired_days, summarised = history.summaries_in(cluster, span)
+    minutes = span.end_at > policy.minutes_from(now_at()) and not expired_days
+    fresh = samples.summarise(raw, span, MINUTE_MS if minutes else QUARTER_MS)
+    expired = (pl.col("window_at") // DAY_MS * DAY_MS).is_in(expired_days)
+    summaries = pl.concat([fresh.filter(~expired), summarised.select(fresh.columns)])
     begun = resolved.jobs.filter(pl.col("first_at").is_between(*span, closed="left"))["job_id"]
     described = jobs.describe(resolved.where(pl.col("job_id").is_in(begun.implode())))
     return roll_up(resolved, summaries, span, minutes=minutes), described
@@ -72,22 +81,22 @@ def write_directly(
     The quarters stay marked, so the cluster's stream worker, now or when it next runs, takes back
     the lead with a newer epoch and publishes them to subscribers.
     """
+    if min(quarter_starts) < history.policy().frozen_before_at:
+        log.warning(
+            "Some of this time is older than the retention of jobs or summaries, and is left as it was."
+        )
     epoch, old_floor_at = history.claim(cluster)
     closed_at = now_at() - windowing.grace_ms
-    floor_at = floor_to(min(max(quarter_starts), closed_at), QUARTER_MS)
+    floor_at = floor_to(min(max(quarter_starts) + QUARTER_MS, closed_at), QUARTER_MS)
     skipped = range(old_floor_at or floor_at, floor_at, QUARTER_MS)  # the worker will not close these now
     dirty = blocks(quarter_starts.union(skipped))
     history.mark_dirty(cluster, dirty, epoch)
     history.save_floor(cluster, floor_at)
     revisions = Revisions(cluster, epoch)
     for done, block in enumerate(dirty, 1):
-        for span in chunks(history, cluster, block, windowing):
-            windows, described = recompute(history, cluster, span, windowing)
+        for span in chunks(history, cluster, block):
+            windows, described = recompute(history, cluster, span)
             history.save("job_states", revisions.stamp(described))
             for name, table in windows._asdict().items():
                 history.save(f"{name}_windows", revisions.stamp_windows(table, closed_at))
         yield done / len(dirty)
-
-
-def _has_minutes(span: Span, windowing: Windowing) -> bool:
-    return span.end_at > now_at() - windowing.minutes_kept_ms

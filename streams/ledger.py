@@ -5,17 +5,20 @@
         floor_at                   closed_at
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import polars as pl
 
 from jobmeter.schemas.frames import JOBS, SAMPLES
+from jobmeter.schemas.intervals import END, START, clip
 from jobmeter.schemas.limits import FIRST_AT, LAST_AT
+from jobmeter.schemas.policy import Rule
 from jobmeter.schemas.units import HOUR_MS, MINUTE_MS, QUARTER_MS, Span, floor_to
 from jobmeter.streams.kernel import counters, jobs, samples
 from jobmeter.streams.kernel.attribution import TRAIL_MS
 from jobmeter.streams.kernel.changes import changed_quarters
-from jobmeter.streams.kernel.intervals import END, START, clip, quarters, spans
+from jobmeter.streams.kernel.intervals import quarters, spans
 from jobmeter.streams.kernel.windows import Windows, roll_up
 
 FOREVER = 2**60
@@ -24,14 +27,15 @@ _JOB = pl.col("job_id")
 
 
 class Ledger:
-    def __init__(self, floor_at: int) -> None:
+    def __init__(self, floor_at: int, rules: Sequence[Rule]) -> None:
+        self._resolve = partial(jobs.resolve, rules=rules)
         self.floor_at = floor_at  # a whole quarter hour
         self.closed_at = floor_at  # a whole minute, in the floor's quarter hour
         self.newest_at = 0  # no event so far reaches beyond it
         self.late: set[int] = set()  # quarters that changed, and that only the store can recompute
         self._stale: set[int] = set()  # quarters to compute from memory
         self._open: set[int] = set()  # quarters that have been computed, and can still change here
-        self._resolved = jobs.resolve(JOBS.empty())
+        self._resolved = self._resolve(JOBS.empty())
         self._samples = SAMPLES.empty().select(samples.COLUMNS)
         self._minutes = samples.summarise(self._samples, Span(0, 0), MINUTE_MS)
 
@@ -45,8 +49,8 @@ class Ledger:
         touched = _JOB.is_in(records["job_id"].unique().implode())
         before = self._resolved.where(touched)
         if recalled.height:
-            before = before.plus(jobs.resolve(recalled))
-        after = jobs.resolve(pl.concat([before.records, records.select(JOBS.columns.names())]))
+            before = before.plus(self._resolve(recalled))
+        after = self._resolve(pl.concat([before.records, records.select(JOBS.columns.names())]))
         self._resolved = self._resolved.where(~touched).plus(after)
         # An earlier worker may have cut the same records into other batches and published a state in
         # between. So each quarter that a record speaks of is published once, even if nothing changed.
@@ -124,4 +128,4 @@ class Ledger:
         records = self._resolved.records
         thinned = records.filter(~(old & old.shift(-1, fill_value=False) & (run == run.shift(-1))))
         if thinned.height < records.height:
-            self._resolved = jobs.resolve(thinned)
+            self._resolved = self._resolve(thinned)

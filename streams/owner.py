@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,13 +12,16 @@ import polars as pl
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.frames import JOBS, SAMPLES, Kind
 from jobmeter.schemas.intake import take_in
-from jobmeter.schemas.topics import Fetched, Position, Publish, Topics, partition_of
+from jobmeter.schemas.topics import Broker, Fetched, Position, Publish, Topics, partition_of
 from jobmeter.schemas.units import QUARTER_MS, Span
 from jobmeter.streams import late
 from jobmeter.streams.account import Account
-from jobmeter.streams.ports import Broker, History, Windowing
+from jobmeter.streams.kernel.attribution import reach
+from jobmeter.streams.kernel.intervals import quarters
+from jobmeter.streams.ports import History, Windowing
 
 READ = (JOBS, SAMPLES)
+SINK_PATIENCE_S = 20.0
 LATE_TURN_S = 0.5  # how long late work may keep live messages waiting, give or take one chunk
 LATE_PATIENCE_S = 20.0  # how long a backlog of messages may keep late work waiting
 
@@ -31,6 +34,7 @@ class Ports:
     broker: Broker
     history: History
     publish: Publish
+    translate: Callable[[Fetched], Fetched]
     windowing: Windowing
 
 
@@ -58,18 +62,35 @@ class Owner:
         self._correction: _Correction | None = None
         self._corrected_s = time.monotonic()
 
-    def take(self, batches: Iterable[Fetched]) -> None:
+    def take(self, batches: Collection[Fetched]) -> None:
         """Account for messages that follow on from `offsets`."""
         touched = {}
         for fetched in batches:
+            self.skip(fetched.kind, fetched.offsets[0])
+        for fetched in batches:
             kind = fetched.kind
-            intake = take_in(fetched, self._ports.topics.of(kind), self._partitions)
+            intake = take_in(self._ports.translate(fetched), self._ports.topics.of(kind), self._partitions)
             for (cluster,), frames in intake.frames.group_by("cluster"):
                 account = touched[cluster] = self._account(cluster)
                 account.apply(kind, frames, intake.records.filter(pl.col("cluster") == cluster))
             self.offsets[kind] = fetched.offsets[-1] + 1
             self._received_at[kind] = fetched.received_at[-1]
         self._checkpoint(touched.values())
+
+    def skip(self, kind: Kind, offset: int) -> None:
+        """Move on to `offset`, over what holds no messages or what retention has deleted."""
+        ports, skipped = self._ports, range(self.offsets[kind], offset)
+        if skipped and ports.broker.start(kind, self.partition) > skipped.start:
+            log.warning("Kafka deleted %d unread messages. Taking them from the store.", len(skipped))
+            reached = {**self.offsets, kind: offset}
+            self._assigned = {kind: at._replace(offset=reached[kind]) for kind, at in self._assigned.items()}
+            self._await_sink(self._assigned)
+            extents = ports.history.extents_between(self._assigned[kind].log, skipped)
+            for (cluster,), intervals in extents.group_by("cluster"):
+                ports.history.mark_dirty(cluster, late.blocks(quarters(reach(intervals))), epoch=0)
+            self._accounts.clear()
+            self._correction = None
+        self.offsets[kind] = offset
 
     def behind(self) -> list[Kind]:
         ends = self._ports.broker.ends(READ, self.partition)
@@ -93,7 +114,7 @@ class Owner:
             return
         while dirty.height and time.monotonic() < began_s + LATE_TURN_S:
             account, marks, chunks = self._correction = self._correction or self._plan(dirty)
-            if not self._stored(account, within_s=LATE_TURN_S):
+            if not self._stored(account.read, within_s=LATE_TURN_S):
                 return
             if chunks:
                 account.correct(chunks.popleft())
@@ -109,16 +130,14 @@ class Owner:
         cluster, block = pl.col("cluster"), pl.col("quarters").list.first() // late.BLOCK_MS
         marks = dirty.filter(cluster == cluster.first(), block == block.first())
         account = self._account(marks["cluster"][0])
-        quarters = set(marks["quarters"].explode())
-        if max(quarters) >= account.ledger.floor_at:
+        marked = set(marks["quarters"].explode())
+        if max(marked) >= account.ledger.floor_at:
             self._load(account)
-            account.ledger.newest_at = max(
-                account.ledger.newest_at, min(max(quarters) + QUARTER_MS, now_at())
-            )
-            account.ledger.touch({at for at in quarters if at >= account.ledger.floor_at})
+            account.ledger.newest_at = max(account.ledger.newest_at, min(max(marked) + QUARTER_MS, now_at()))
+            account.ledger.touch({at for at in marked if at >= account.ledger.floor_at})
             self._checkpoint([account])
-        old = [at for at in quarters if at < account.ledger.floor_at]
-        chunks = late.chunks(self._ports.history, account.cluster, old, self._ports.windowing)
+        old = [at for at in marked if at < account.ledger.floor_at]
+        chunks = late.chunks(self._ports.history, account.cluster, old)
         return _Correction(account, marks["id"].to_list(), deque(chunks))
 
     def _checkpoint(self, accounts: Collection[Account]) -> None:
@@ -146,17 +165,20 @@ class Owner:
         return self._accounts[cluster]
 
     def _load(self, account: Account) -> None:
-        while not self._stored(account, within_s=30):
-            log.warning("Waiting for the sink to store the events of %r. Is a sink running?", account.cluster)
-            self._fence()
+        self._await_sink(account.read)
         account.load(self._fence)
 
-    def _stored(self, account: Account, within_s: float) -> bool:
-        """Wait for the sink to store all that the account has read."""
+    def _await_sink(self, read: Mapping[Kind, Position]) -> None:
+        while not self._stored(read, within_s=SINK_PATIENCE_S):
+            log.warning("The stream worker is waiting for the sink to catch up. Is a sink running?")
+            self._fence()
+
+    def _stored(self, read: Mapping[Kind, Position], within_s: float) -> bool:
+        """Wait for the sink to store all that has been read."""
         deadline_s = time.monotonic() + within_s
         while True:
             stored = self._ports.broker.committed("sink", READ, self.partition)
-            if all(stored[kind] >= account.read[kind].offset for kind in READ):
+            if all(stored[kind] >= read[kind].offset for kind in READ):
                 return True
             if time.monotonic() > deadline_s:
                 return False

@@ -1,4 +1,4 @@
-"""What the stream worker needs from the store and the broker. The wiring supplies both."""
+"""What the stream worker needs from the store. The wiring supplies it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -6,17 +6,15 @@ from typing import Protocol
 
 import polars as pl
 
-from jobmeter.schemas.frames import Kind
+from jobmeter.schemas.policy import Policy
 from jobmeter.schemas.topics import Position
-from jobmeter.schemas.units import DAY_MS, MINUTE_MS, Span
+from jobmeter.schemas.units import MINUTE_MS, Span
 
 
 @dataclass(frozen=True)
 class Windowing:
     grace_ms: int = 2 * MINUTE_MS
     """How long after the slowest live source's mark a window stays open."""
-    minutes_kept_ms: int = 30 * DAY_MS
-    """Older time gets quarter-hour windows only."""
 
 
 class History(Protocol):
@@ -32,6 +30,16 @@ class History(Protocol):
     def sample_counts(self, cluster: str, span: Span) -> dict[int, int]:
         """How many samples start in each quarter hour."""
 
+    def summaries_in(self, cluster: str, span: Span) -> tuple[list[int], pl.DataFrame]:
+        """The days in `span` whose raw samples have expired, and the summaries that stand in for them."""
+
+    def extents_between(self, log: str, offsets: range) -> pl.DataFrame:
+        """The intervals, with their `cluster`, that the events stored from these offsets bear on."""
+
+    def revoked(self, cluster: str) -> list[str]: ...
+
+    def policy(self) -> Policy: ...
+
     def claim(self, cluster: str) -> tuple[int, int]:
         """Begin an epoch above all before it. Returns it and the last floor saved."""
 
@@ -46,19 +54,3 @@ class History(Protocol):
     def settle(self, ids: Sequence[int]) -> None: ...
 
     def save(self, table: str, rows: pl.DataFrame) -> None: ...
-
-
-class Broker(Protocol):
-    """Offsets of the input topics."""
-
-    def partitions(self) -> int: ...
-
-    def log(self, kind: Kind, partition: int) -> str:
-        """A name for the partition that changes if its topic is made anew."""
-
-    def committed(self, role: str, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]: ...
-
-    def ends(self, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]: ...
-
-    def next_offset(self, kind: Kind, partition: int, offset: int) -> int:
-        """The first offset from `offset` on that holds a message, or else the partition's end."""

@@ -1,5 +1,7 @@
 """The command line. Heavy libraries load only inside the command that needs them."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -43,5 +45,6 @@ def options(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that services stop in order
     with reporting_errors():
         app()

@@ -12,7 +12,7 @@ from jobmeter.schemas.units import DAY_MS, MINUTE_MS, Span, floor_to
 from jobmeter.settings import Embedded, Settings, exactly
 
 
-def demo(settings: Settings) -> None:
+def demo(settings: Settings, serve: bool) -> None:
     end_at = floor_to(now_at(), MINUTE_MS)
     simulator = Simulator(Span(floor_to(end_at, DAY_MS) - DAY_MS, end_at), poll_ms=MINUTE_MS)
     with tempfile.TemporaryDirectory(prefix="jobmeter-demo-") as folder:

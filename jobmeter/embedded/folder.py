@@ -35,6 +35,15 @@ def write_whole(path: Path, text: str) -> None:
     draft.replace(path)
 
 
+def is_hosted(folder: Path) -> bool:
+    """Whether some process runs the service in `folder`."""
+    try:
+        with FileLock(private_folder(folder) / "lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
 @contextmanager
 def host_or_join(
     address_file: Path, host: Callable[[], AbstractContextManager[T]], join: Callable[[str], T]

@@ -13,5 +13,5 @@ def wanted(settings: Settings) -> bool:
 
 def run(settings: Settings) -> None:
     with open_store(settings) as store, open_broker(settings) as kafka:
-        sink = Sink(kafka.topics, store, kafka.publisher().publish, kafka.partitions(), kafka.log)
+        sink = Sink(kafka.topics, store, kafka.publisher().publish, kafka.registry.incoming, kafka)
         sink.run(kafka.connection, stop_signal())

@@ -18,6 +18,11 @@ def run(settings: Settings) -> None:
 
     with open_store(settings) as store, open_broker(settings) as kafka:
         ports = Ports(
-            kafka.topics, kafka, StoredHistory(store), kafka.publisher().publish, settings.windowing
+            kafka.topics,
+            kafka,
+            StoredHistory(store),
+            kafka.publisher().publish,
+            kafka.registry.incoming,
+            settings.windowing,
         )
         asyncio.run(serve(ports, kafka.faust_connection()))

@@ -75,6 +75,7 @@ SETTINGS ttl_only_drop_parts = 1, index_granularity = 1024,
 CREATE MATERIALIZED VIEW IF NOT EXISTS keep_recent_job_events TO recent_job_events AS
 SELECT * FROM job_events WHERE log != '';
 
+-- A sample that crosses midnight UTC is stored in parts, so that each day can expire by itself.
 CREATE TABLE IF NOT EXISTS samples (
     cluster LowCardinality(String),
     source LowCardinality(String),
@@ -98,7 +99,7 @@ CREATE TABLE IF NOT EXISTS samples (
     version Int64 MATERIALIZED -offset CODEC(Delta, ZSTD),
     INDEX ends end_at TYPE minmax
 ) ENGINE = ReplacingMergeTree(version)
-PARTITION BY toDate(intDiv(quarter_at, 86400000))
+PARTITION BY (cluster, intDiv(quarter_at, 86400000))
 ORDER BY (
     cluster, quarter_at, sample_key, task, device, start_at, end_at, source,
     gpu_used_milli, cpu_used_milli, memory_used_mib, gpu_memory_used_mib,
@@ -144,4 +145,53 @@ CREATE TABLE IF NOT EXISTS rejections (
     value String CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree
 ORDER BY (received_at, topic, partition, offset, reason, cityHash64(value))
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+
+-- Messages that Kafka's retention deleted before the sink had read them, and when they were sent.
+CREATE TABLE IF NOT EXISTS losses (
+    topic LowCardinality(String),
+    partition Int64,
+    offset Int64,
+    messages Int64,
+    start_at Int64,
+    end_at Int64
+) ENGINE = ReplacingMergeTree
+ORDER BY (topic, partition, offset, start_at)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+
+-- Sources that sent history, and so can be taken back.
+CREATE TABLE IF NOT EXISTS imports (
+    cluster LowCardinality(String),
+    source String,
+    imported DateTime('UTC') DEFAULT now()
+) ENGINE = ReplacingMergeTree
+ORDER BY (cluster, source)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+
+-- Sources that were taken back. Their rows stay, and count for nothing, however often they are sent.
+CREATE TABLE IF NOT EXISTS revocations (
+    cluster LowCardinality(String),
+    source String,
+    revoked DateTime('UTC') DEFAULT now()
+) ENGINE = ReplacingMergeTree
+ORDER BY (cluster, source)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+
+-- Days whose raw samples are on their way out. sinks/retention.py describes the stages.
+CREATE TABLE IF NOT EXISTS expiries (
+    cluster LowCardinality(String),
+    day_at Int64,
+    stage UInt8,
+    reached_at Int64
+) ENGINE = ReplacingMergeTree(stage)
+ORDER BY (cluster, day_at)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+
+-- Every version of the attribution rules and the retention, as JSON. The highest is in force.
+CREATE TABLE IF NOT EXISTS policies (
+    version Int64,
+    stored DateTime('UTC') DEFAULT now(),
+    policy String
+) ENGINE = ReplacingMergeTree
+ORDER BY version
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;

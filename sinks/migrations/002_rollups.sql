@@ -17,9 +17,8 @@ CREATE TABLE IF NOT EXISTS user_windows (
         jobs_failed Int64, jobs_cancelled Int64
     ) CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree(revision)
-PARTITION BY (length_ms, toYYYYMM(time))
+PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
-TTL time + INTERVAL 30 DAY DELETE WHERE length_ms = 60000
 SETTINGS index_granularity = 32,
     fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
@@ -40,9 +39,8 @@ CREATE TABLE IF NOT EXISTS vc_windows (
         jobs_failed Int64, jobs_cancelled Int64, gpu_peak_milli Int64
     ) CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree(revision)
-PARTITION BY (length_ms, toYYYYMM(time))
+PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
-TTL time + INTERVAL 30 DAY DELETE WHERE length_ms = 60000
 SETTINGS index_granularity = 32,
     fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
@@ -63,7 +61,7 @@ CREATE TABLE IF NOT EXISTS allocation_windows (
         memory_idle_mib_ms Int64
     ) CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree(revision)
-PARTITION BY (length_ms, toYYYYMM(time))
+PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
 SETTINGS index_granularity = 32,
     fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
@@ -73,6 +71,7 @@ CREATE TABLE IF NOT EXISTS job_states (
     cluster LowCardinality(String),
     job_id String CODEC(ZSTD),
     revision Int64 CODEC(ZSTD),
+    revoked UInt8 DEFAULT 0,
     name String CODEC(ZSTD),
     vc LowCardinality(String),
     user LowCardinality(String),
@@ -93,7 +92,7 @@ CREATE TABLE IF NOT EXISTS job_states (
         gpu_milli Int64, cpu_milli Int64, memory_mib Int64,
         gpu_held_milli_ms Int64, cpu_held_milli_ms Int64, memory_held_mib_ms Int64
     ) CODEC(ZSTD)
-) ENGINE = ReplacingMergeTree(revision)
+) ENGINE = ReplacingMergeTree(revision, revoked)
 ORDER BY (cluster, job_id)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 

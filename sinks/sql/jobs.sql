@@ -12,5 +12,6 @@ FROM (
                 AND log = {log:String} AND offset >= {offset:Int64}
         )
     ORDER BY version DESC
-    LIMIT 1 BY job_id, content
+    LIMIT 1 BY job_id, content, source
 )
+WHERE source NOT IN (SELECT source FROM revocations WHERE cluster = {cluster:String})

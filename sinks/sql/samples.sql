@@ -5,4 +5,5 @@ SELECT
 FROM samples
 WHERE cluster = {cluster:String}
     AND quarter_at >= {earliest_at:Int64} AND quarter_at < {end_at:Int64} AND end_at > {start_at:Int64}
+    AND source NOT IN (SELECT source FROM revocations WHERE cluster = {cluster:String})
     AND (log != {log:String} OR offset < {offset:Int64})

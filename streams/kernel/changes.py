@@ -2,8 +2,9 @@
 
 import polars as pl
 
+from jobmeter.schemas.intervals import END, START
 from jobmeter.streams.kernel.attribution import OWNER, reach
-from jobmeter.streams.kernel.intervals import END, START, quarters, stack
+from jobmeter.streams.kernel.intervals import quarters, stack
 from jobmeter.streams.kernel.jobs import AMOUNTS, Resolved
 from jobmeter.streams.kernel.windows import milestones
 

@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from jobmeter.schemas.intervals import END, START
 from jobmeter.schemas.units import RESOURCES, Resource
-from jobmeter.streams.kernel.intervals import END, START
 
 COLUMNS = [resource.counter for resource in RESOURCES]
 IS_READING = pl.any_horizontal(pl.col(COLUMNS).is_not_null())

@@ -1,30 +1,11 @@
-"""Arithmetic on tables of half-open intervals, held in the columns `start_at` and `end_at`."""
+"""Adding intervals up, and the quarter hours that they touch."""
 
 from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from jobmeter.schemas.intervals import END, START, split
 from jobmeter.schemas.units import QUARTER_MS, Span
-
-START, END = pl.col("start_at"), pl.col("end_at")
-
-
-def clip(intervals: pl.DataFrame, span: Span) -> pl.DataFrame:
-    """The parts of the intervals that lie in `span`."""
-    inside = intervals.filter(span.start_at < END, span.end_at > START)
-    return inside.with_columns(START.clip(lower_bound=span.start_at), END.clip(upper_bound=span.end_at))
-
-
-def split(intervals: pl.DataFrame, length_ms: int) -> pl.DataFrame:
-    """Cut intervals at every multiple of `length_ms`, and give each part its `window_at`."""
-    window = pl.col("window_at")
-    parts = intervals.with_columns(window_at=START // length_ms * length_ms)
-    if not parts.select((window + length_ms < END).any()).item():
-        return parts
-    parts = parts.with_columns(window_at=pl.int_ranges(window, END, length_ms))
-    return parts.explode("window_at", empty_as_null=False).with_columns(
-        start_at=pl.max_horizontal(START, window), end_at=pl.min_horizontal(END, window + length_ms)
-    )
 
 
 def stack(intervals: pl.DataFrame, keys: Sequence[str], amounts: Sequence[str]) -> pl.DataFrame:

@@ -1,15 +1,17 @@
 """From any number of snapshots, in any order, to what each job held and when."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import polars as pl
 
 from jobmeter.schemas.frames import JOBS
+from jobmeter.schemas.intervals import END, START
 from jobmeter.schemas.limits import FIRST_AT
+from jobmeter.schemas.policy import Rule
 from jobmeter.schemas.units import RESOURCES
 from jobmeter.streams.kernel import counters
 from jobmeter.streams.kernel.attribution import OWNER, attribute
-from jobmeter.streams.kernel.intervals import END, START
 
 AMOUNTS = [resource.amount for resource in RESOURCES]
 
@@ -39,14 +41,14 @@ class Resolved(NamedTuple):
         return Resolved(*(pl.concat(pair, rechunk=True) for pair in zip(self, other, strict=True)))
 
 
-def resolve(records: pl.DataFrame) -> Resolved:
+def resolve(records: pl.DataFrame, rules: Sequence[Rule] = ()) -> Resolved:
     """Apply the rules to job records. The records must include all that matter of each of their jobs."""
     ranked = _rank(records.select(JOBS.columns.names()))
     # A record speaks from `since` onwards, so it silences every lesser record that begins no earlier.
     since = pl.col("since").fill_null(0)
     stands = _LAST | (since < since.cum_min(reverse=True).over(_ALLOCATION).shift(-1))
     kept = ranked.with_columns(stands=stands).filter(pl.col("stands") | counters.IS_READING)
-    standing = attribute(kept.filter("stands"))
+    standing = attribute(kept.filter("stands"), rules)
     winners = standing.filter(_LAST)
     readings = kept.filter(counters.IS_READING)
     segments = _segments(standing, winners, readings)

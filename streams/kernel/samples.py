@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from jobmeter.schemas.intervals import END, START, clip, split
 from jobmeter.schemas.units import MEASURED, QUARTER_MS, RESOURCES, Span, floor_to
-from jobmeter.streams.kernel.intervals import END, START, clip, split
 
 IDLE_BELOW_PERCENT = 5
 
@@ -38,7 +38,6 @@ def summarise(samples: pl.DataFrame, span: Span, length_ms: int) -> pl.DataFrame
         END,
         *_VALUES,
         series=pl.struct("sample_key", "task", "device").hash(),
-        began_at=START,
     )
     ordered = _in_order(split(clip(series, whole_quarters), QUARTER_MS))
     ordered = ordered.select(
@@ -67,7 +66,7 @@ def summarise(samples: pl.DataFrame, span: Span, length_ms: int) -> pl.DataFrame
 def _in_order(parts: pl.DataFrame) -> pl.DataFrame:
     """Sort by quarter, series and start. Of samples that start together, the last is the one that counts."""
     parts = parts.with_columns(series=pl.col("series") ^ pl.col("window_at").hash())
-    order = ["series", "began_at"]
+    order = ["series", "start_at"]
     ordered = parts.sort(order)
     if ordered.select(pl.all_horizontal(pl.col(order) == pl.col(order).shift()).any()).item():
         return parts.sort(*order, "end_at", *_VALUES)

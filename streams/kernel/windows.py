@@ -5,10 +5,11 @@ from typing import NamedTuple
 import polars as pl
 
 from jobmeter.schemas.frames import USAGE_USER, USAGE_VC
+from jobmeter.schemas.intervals import END, START, clip, split
 from jobmeter.schemas.units import GPU, MINUTE_MS, QUARTER_MS, RESOURCES, Span
 from jobmeter.streams.kernel import samples
 from jobmeter.streams.kernel.attribution import OWNER, assign
-from jobmeter.streams.kernel.intervals import END, START, clip, split, stack
+from jobmeter.streams.kernel.intervals import stack
 from jobmeter.streams.kernel.jobs import AMOUNTS, Resolved
 
 _MEASURES = [name for name in USAGE_USER.columns if name not in OWNER]

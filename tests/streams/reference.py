@@ -113,7 +113,7 @@ def totals(job_records, samples, length):
                 for quarter, a, b in cut(sample["start_at"], sample["end_at"], QUARTER)
             ]
             for together in grouped(parts, "quarter"):
-                together.sort(key=lambda part: (part["start_at"], part["to"], comparable(part, values)))
+                together.sort(key=lambda part: (part["from"], part["to"], comparable(part, values)))
                 for part, following in zip(together, [*together[1:], None], strict=True):
                     who = holder_of(tenures, part["sample_key"], part["quarter"])
                     used, reserved = part[f"{name}_used_{unit}"], part.get(f"{name}_reserved_{unit}", 0)

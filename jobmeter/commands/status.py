@@ -1,0 +1,61 @@
+"""`jobmeter status`."""
+
+import sys
+from collections.abc import Iterator
+
+import polars as pl
+
+from jobmeter import vitals
+from jobmeter.broker import open_broker
+from jobmeter.commands.terminal import moment
+from jobmeter.console import printable
+from jobmeter.embedded.folder import is_hosted
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.units import MINUTE_MS
+from jobmeter.services import open_store
+from jobmeter.settings import Settings
+
+Finding = tuple[bool, str]  # whether all is well, and what was found
+
+
+def status(settings: Settings) -> None:
+    with open_store(settings) as store:
+        findings = [*_roles(settings), *_stored(vitals.stored(store), settings.timezone)]
+    for well, text in findings:
+        print("ok  " if well else "!!  ", printable(text), sep="")
+    if not all(well for well, _ in findings):
+        sys.exit(1)
+
+
+def _roles(settings: Settings) -> Iterator[Finding]:
+    if not settings.kafka and not is_hosted(settings.data_dir / "kafka"):
+        yield False, "The pipeline is not running. Start it with `jobmeter run`."
+        return
+    with open_broker(settings) as kafka:
+        for role, lag in (
+            vitals.progress(kafka).group_by("role", maintain_order=True).agg(pl.sum("lag")).iter_rows()
+        ):
+            running = kafka.is_running(role)
+            yield running, f"{role}: {'running' if running else 'not running'}, {lag:,} messages behind."
+
+
+def _stored(stored: vitals.Stored, timezone: str) -> Iterator[Finding]:
+    for cluster, newest_at in stored.freshness.iter_rows():
+        yield True, f"{cluster}: the newest minute is {moment(newest_at, timezone)}."
+    for cluster, source, polled_at, interval_ms in stored.last_polls.iter_rows():
+        on_time = now_at() < polled_at + MINUTE_MS + 3 * (interval_ms or 5 * MINUTE_MS)
+        advice = "" if on_time else " It is overdue; try `jobmeter check`."
+        yield on_time, f"{cluster}: {source} last polled at {moment(polled_at, timezone)}.{advice}"
+    counts = stored.counts
+    if counts["dirty_quarters"]:
+        yield True, f"{counts['dirty_quarters']:,} quarter hours wait for the stream worker to publish them."
+    if counts["rejected_lately"]:
+        yield False, f"{counts['rejected_lately']:,} rejections in the last day. See `jobmeter rejected`."
+    if counts["lost_lately"]:
+        yield (
+            False,
+            (
+                f"Kafka deleted {counts['lost_lately']:,} unread messages in the last week. "
+                "Import that time again if you can, and run `jobmeter rebuild`."
+            ),
+        )

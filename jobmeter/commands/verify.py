@@ -1,0 +1,88 @@
+"""`jobmeter verify`."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import polars as pl
+
+from jobmeter.commands.rebuild import stored_quarters
+from jobmeter.commands.terminal import follow, moment, print_rows, span_of
+from jobmeter.console import say
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.units import QUARTER_MS, Span, floor_to
+from jobmeter.services import open_store
+from jobmeter.settings import Settings
+from jobmeter.sinks.history import StoredHistory
+from jobmeter.sinks.store import Store, sql
+from jobmeter.streams import late
+
+SHOWN = 50
+_NAMES = ["vc", "user", "gpu_model"]
+
+
+def verify(settings: Settings, first: date | None, last: date | None, cluster: str | None) -> None:
+    span = span_of(first, last, settings.timezone)
+    # Newer windows change between one reading and the next.
+    end_at = min(span.end_at, floor_to(now_at() - settings.windowing.grace_ms, QUARTER_MS))
+    shown: list[pl.DataFrame] = []
+    count = 0
+
+    def check(blocks: list[tuple[str, list[int]]]) -> Iterator[float]:
+        nonlocal count
+        for done, (name, block) in enumerate(blocks, 1):
+            for chunk in late.chunks(history, name, block):
+                found = differences(store, name, chunk)
+                shown.append(found.head(max(0, SHOWN - count)))
+                count += found.height
+            yield done / len(blocks)
+
+    with open_store(settings) as store:
+        history = StoredHistory(store)
+        work = stored_quarters(history, Span(span.start_at, end_at), cluster)
+        follow(
+            "Verifying", check([(name, block) for name in sorted(work) for block in late.blocks(work[name])])
+        )
+    if count:
+        print_rows(pl.concat(shown), settings.timezone)
+        raise JobmeterError(
+            f"{count:,} stored figures differ from the raw events. If the pipeline is still catching up, "
+            "try again later. Otherwise `jobmeter rebuild` corrects them."
+        )
+    checked = sum(map(len, work.values()))
+    say(f"No differences in {checked:,} quarter hours before {moment(end_at, settings.timezone)}.")
+
+
+def differences(store: Store, cluster: str, span: Span) -> pl.DataFrame:
+    """A row for each figure of `span` that is stored otherwise than the kernel now computes it."""
+    windows, _ = late.recompute(StoredHistory(store), cluster, span)
+    found = []
+    for table, computed in ("user_windows", windows.user), ("vc_windows", windows.vc):
+        lengths = computed["length_ms"].unique().to_list()
+        stored = store.query(
+            sql("jobmeter.sinks", "windows"), table=table, cluster=cluster, lengths=lengths, **span._asdict()
+        )
+        sides = [
+            computed.explode("records").unnest("records"),
+            stored.rename(lambda name: name.removeprefix("records.")),
+        ]
+        columns = sides[0].columns
+        keys = ["length_ms", "start_at", *(name for name in _NAMES if name in columns)]
+        ours, theirs = (side.select(columns).cast(sides[0].schema) for side in sides)
+        expected = ours.join(theirs, on=columns, how="anti").unpivot(index=keys, value_name="computed")
+        actual = theirs.join(ours, on=columns, how="anti").unpivot(index=keys, value_name="stored")
+        found.append(actual.join(expected, on=[*keys, "variable"], how="full", coalesce=True).fill_null(0))
+    return (
+        pl.concat(found, how="diagonal")
+        .filter(pl.col("stored") != pl.col("computed"))
+        .sort("start_at", "length_ms", *_NAMES, "variable", nulls_last=True)
+        .select(
+            pl.lit(cluster).alias("cluster"),
+            "start_at",
+            pl.col("length_ms").alias("minutes") // 60_000,
+            pl.col(_NAMES).fill_null(""),
+            pl.col("variable").alias("figure"),
+            "stored",
+            "computed",
+        )
+    )

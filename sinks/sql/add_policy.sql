@@ -1,0 +1,1 @@
+INSERT INTO policies (version, policy) SELECT max(version) + 1, {policy:String} FROM policies

@@ -1,0 +1,1 @@
+ALTER TABLE samples DROP PARTITION ({cluster:String}, {day:Int64})

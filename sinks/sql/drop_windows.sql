@@ -1,0 +1,1 @@
+ALTER TABLE {table:Identifier} DROP PARTITION ({length_ms:Int64}, {partition:UInt32})

@@ -1,0 +1,1 @@
+SELECT argMax(policy, version) FROM policies

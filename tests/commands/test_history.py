@@ -1,0 +1,197 @@
+"""Rebuild, verify, revoke, retention, backup and restore."""
+
+import os
+import uuid
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from jobmeter.roles.upkeep import expire
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.frames import JOBS, SAMPLES, Poll
+from jobmeter.schemas.policy import Retention
+from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, floor_to
+from jobmeter.services import open_store
+from jobmeter.settings import exactly
+from jobmeter.sinks import archive, policies, retention, revocations
+from jobmeter.sinks.events import store_poll
+from tests.events import at, gpu_sample, jobs, load, run, samples
+from tests.streams import reference
+from tests.streams.rig import Rig, stored
+
+T = at("2025-03-31T23:00")
+
+
+@pytest.fixture
+def awkward(store):
+    """Contradictory events across a month's end, and what they should total."""
+    records, measured = reference.awkward_events(3, T)
+    load(store, Poll(JOBS, "c", "test", records), Poll(SAMPLES, "c", "test", measured))
+    return reference.totals(records.to_dicts(), measured.to_dicts(), 900_000)[0]
+
+
+def gpu_hours(store):
+    rows = store.query("SELECT vc, sum(gpu_held_milli_ms) / 3.6e9 FROM usage GROUP BY vc")
+    return {vc: hours for vc, hours in rows.iter_rows() if hours}
+
+
+def count(store, table):
+    return store.query(f"SELECT count() FROM {table}").item()
+
+
+def expire_after(days, store, settings):
+    for stage in range(3):
+        expire(store, settings, now_at() + days * DAY_MS + stage * 2 * retention.PAUSE_MS)
+
+
+def test_verify_lists_a_difference_and_rebuild_mends_it(store, awkward, jobmeter):
+    assert jobmeter("verify").returncode == 0
+    store_poll(store, jobs(run("unseen", T, T + MINUTE_MS, vc="speech")))
+    failed = jobmeter("verify")
+    assert failed.returncode == 1
+    assert ["speech", "ada", "gpu_held_milli_ms", "0", "60000000"] in [
+        line.split()[4:] for line in failed.stdout.splitlines()
+    ]
+    assert jobmeter("verify", "--from", "2025-04-01").returncode == 0
+    assert jobmeter("rebuild", "--to", "2025-03-31").returncode == 0
+    assert jobmeter("verify").returncode == 0
+
+
+def test_verify_finds_stored_usage_that_no_event_explains(store, awkward, jobmeter):
+    store.command("TRUNCATE TABLE job_events")
+    store.command("TRUNCATE TABLE samples")
+    assert jobmeter("verify").returncode == 1
+    jobmeter("rebuild")
+    assert stored(store) == {}
+
+
+def test_rebuild_applies_a_corrected_rule_to_the_past_and_subscribers_get_it(store, jobmeter):
+    rig = Rig(store)
+    rig.send(jobs(run("a", T, T + HOUR_MS, vc="", queue="root.ml.vision"), run("b", T, T + HOUR_MS, vc="")))
+    rig.drain()
+    assert gpu_hours(store) == {"(unassigned)": 2}
+    Path("jobmeter.toml").write_text('[[rules]]\nwhen = { queue = "root.ml.*" }\nvc = "ml"\n')
+    jobmeter("rebuild")
+    assert gpu_hours(store) == {"ml": 1, "(unassigned)": 1}
+    assert set(store.query("SELECT vc FROM job_states FINAL")["vc"]) == {"ml", "(unassigned)"}
+    rig.drain()
+    assert rig.folded()[0] == stored(store)
+    Path("jobmeter.toml").unlink()  # settings that say nothing of rules leave them as they are
+    jobmeter("rebuild")
+    assert gpu_hours(store) == {"ml": 1, "(unassigned)": 1}
+
+
+def test_revoked_import_stays_out_even_if_it_is_sent_again(store, jobmeter):
+    rig = Rig(store)
+    right = jobs(run("a", T, T + HOUR_MS), source="right", backfill=True)
+    wrong = jobs(
+        *(run(name, T + 9 * HOUR_MS, T + 12 * HOUR_MS) for name in "ab"), source="wrong", backfill=True
+    )
+    rig.send(right, wrong)
+    rig.drain()
+    assert gpu_hours(store) == {"vision": 6}
+    assert jobmeter("revoke", "wrong").returncode == 0
+    assert gpu_hours(store) == {"vision": 1}
+    rig.send(wrong)
+    rig.drain()
+    assert gpu_hours(store) == {"vision": 1}
+    assert store.query("SELECT job_id, started_at FROM job_states FINAL").rows() == [("a", T)]
+    assert [line.split()[-1] for line in jobmeter("imports").stdout.splitlines()[1:]] == ["counted", "back"]
+    assert revocations.usable_source(store, "c", "wrong") == "wrong-2"
+    assert "No import is called 'other'" in jobmeter("revoke", "other").stderr
+
+
+def test_month_whose_samples_have_expired_is_unchanged_by_a_rebuild(store, store_settings, awkward, jobmeter):
+    expire_after(89, store, store_settings)
+    assert count(store, "samples")
+    expire_after(91, store, store_settings)
+    assert count(store, "samples") == 0
+    jobmeter("rebuild")
+    Rig(store).drain()
+    assert stored(store) == awkward
+    assert jobmeter("verify").returncode == 0
+
+
+def test_expired_samples_follow_a_corrected_owner_and_new_ones_are_refused(store, store_settings):
+    load(store, jobs(run("j", T, T + HOUR_MS)), samples(gpu_sample("j", T, T + HOUR_MS, 500)))
+    expire_after(91, store, store_settings)
+    rig = Rig(store)
+    rig.send(
+        jobs(run("j", T, T + HOUR_MS, vc="speech", observed_at=T + DAY_MS)),
+        samples(gpu_sample("j", T, T + 1, 1, device="1"), gpu_sample("k", T + HOUR_MS, T + HOUR_MS + 1, 7)),
+    )
+    rig.drain()
+    used = store.query("SELECT vc, toInt64(sum(gpu_used_milli_ms)) FROM usage GROUP BY vc")
+    assert dict(used.iter_rows()) == {"speech": 500 * HOUR_MS, "(unassigned)": 7}
+    assert "expired" in store.query("SELECT reason FROM rejections").item()
+
+
+def test_each_tier_expires_by_its_own_setting(store, store_settings, jobmeter):
+    recent = floor_to(now_at(), HOUR_MS) - 2 * DAY_MS
+    old = recent - 400 * DAY_MS
+    load(store, jobs(run("old", old, old + HOUR_MS), run("recent", recent, recent + HOUR_MS)))
+    minutes = "user_windows WHERE length_ms = 60000"
+    assert count(store, minutes)
+    policies.amend(store, retention=Retention(jobs_days=365))
+    expire_after(31, store, store_settings)
+    assert count(store, minutes) == 0
+    assert set(
+        store.query("SELECT job_id FROM job_events UNION ALL SELECT job_id FROM job_states")["job_id"]
+    ) == {"recent"}
+    jobmeter("rebuild")
+    assert gpu_hours(store) == {"vision": 2}
+    assert jobmeter("verify").returncode == 0
+    policies.amend(store, retention=Retention(quarter_windows_days=365))
+    expire_after(31, store, store_settings)
+    assert gpu_hours(store) == {"vision": 1}
+
+
+def test_shortening_retention_asks_first_and_lengthening_does_not(store, jobmeter):
+    def kept_after(days, *command):
+        Path("jobmeter.toml").write_text(f"[retention]\nsamples_days = {days}\n")
+        return jobmeter(*command).returncode, policies.current(store).retention.samples_days
+
+    assert kept_after(200, "rebuild") == (0, 200)
+    assert kept_after(40, "rebuild") == (0, 200)
+    assert kept_after(40, "retention") == (1, 200)
+    assert kept_after(40, "retention", "--yes") == (0, 40)
+
+
+def test_backup_of_an_embedded_store_restores_whole_to_a_server(
+    store, jobmeter, command, clickhouse, monkeypatch
+):
+    rig = Rig(store)
+    rig.send(
+        *(
+            Poll(kind, "c", "test", table)
+            for kind, table in zip((JOBS, SAMPLES), reference.awkward_events(5, T), strict=True)
+        )
+    )
+    rig.publish([(JOBS, "c", b"\xff\x00 not Avro")])
+    rig.drain()
+    assert jobmeter("backup", "first.zip").returncode == 0
+    assert Path("first.zip").stat().st_mode & 0o077 == 0
+    assert "exists" in jobmeter("backup", "first.zip").stderr
+    assert "not empty" in jobmeter("restore", "first.zip").stderr
+
+    for arguments in ("restore", "first.zip"), ("backup", "second.zip"):
+        assert command(*arguments, JOBMETER_CLICKHOUSE="").returncode == 0
+    monkeypatch.setenv("JOBMETER_CLICKHOUSE", f"{clickhouse}/test_{uuid.uuid4().hex}")
+    assert jobmeter("restore", "second.zip").returncode == 0
+    with open_store(exactly(clickhouse=os.environ["JOBMETER_CLICKHOUSE"])) as restored:
+        assert stored(restored) == rig.expected()[0]
+        for table in "job_events", "samples", "rejections":
+            rows = f"SELECT cityHash64(toString(tuple(*))) AS row FROM {table} FINAL ORDER BY row"
+            assert restored.query(rows).equals(store.query(rows))
+        assert archive.tables(restored).keys() == archive.tables(store).keys()
+
+
+def test_restore_refuses_what_is_not_a_backup(jobmeter):
+    Path("notes.zip").write_text("not a zip")
+    assert "not a whole jobmeter backup" in jobmeter("restore", "notes.zip").stderr
+
+
+def test_newer_store_is_refused(store, jobmeter):
+    store.insert("migrations", pl.DataFrame({"number": [999]}))
+    assert "newer jobmeter" in jobmeter("report").stderr

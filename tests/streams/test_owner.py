@@ -1,0 +1,170 @@
+import random
+from contextlib import suppress
+
+import pytest
+
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.frames import INPUTS, JOBS, SAMPLES, USAGE, Poll
+from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, QUARTER_MS, floor_to
+from tests.events import at, gpu_sample, jobs, load, run, samples, sighting
+from tests.streams import reference
+from tests.streams.rig import DeposedError, Rig, latest, stored
+
+T = floor_to(now_at(), HOUR_MS) - 4 * HOUR_MS
+
+
+def minute(number):
+    return T + number * MINUTE_MS
+
+
+@pytest.fixture
+def rig(store):
+    return Rig(store)
+
+
+def heartbeat(number, started_at=T):
+    return jobs(sighting("j", started_at, minute(number)), complete_through=minute(number))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_order_batching_crashes_and_zombies_end_in_the_reference(rig, seed):
+    rng = random.Random(seed)
+    for kind, table, time in zip(
+        (JOBS, SAMPLES), reference.awkward_events(seed, T), ("observed_at", "end_at"), strict=True
+    ):
+        table = table.sample(fraction=1, shuffle=True, seed=seed) if seed % 2 else table.sort(time)
+        polls = [Poll(kind, "c", "test", part) for part in table.iter_slices(table.height // 7)]
+        rig.send(*polls, *rng.sample(polls, 2))
+    rig.sink(INPUTS)
+    zombie = None
+    while rig.owner.behind():
+        rig.work([rng.choice(rig.owner.behind())], rng.randint(1, 3))
+        if zombie and rng.random() < 0.5:
+            with suppress(DeposedError):
+                rig.work(count=rng.randint(1, 4), owner=zombie)
+            zombie = None
+        if rng.random() < 0.3:
+            zombie = rig.restart()
+    rig.drain()
+    rig.assert_exact()
+
+
+def test_on_time_events_never_touch_the_late_path_and_windows_close_after_the_grace(rig):
+    for number in range(1, 20, 3):
+        rig.send(heartbeat(number), samples(gpu_sample("j", minute(max(0, number - 3)), minute(number), 400)))
+        rig.work()
+    assert rig.history.dirty().is_empty()
+    windows = [window for window in latest(rig.published()) if window["length_ms"] == MINUTE_MS]
+    assert max(window["start_at"] for window in windows if window["closed"]) == minute(16)
+    assert rig.folded(MINUTE_MS) == rig.expected(MINUTE_MS)
+
+
+def test_slowest_live_source_holds_windows_open(rig):
+    rig.send(heartbeat(60), samples(gpu_sample("j", T, minute(1), 400)))
+    rig.work()
+    assert not any(window["closed"] for window in rig.published() if window["start_at"] >= T)
+
+
+def test_jobs_read_far_ahead_of_samples_do_not_make_the_samples_late(rig):
+    rig.send(samples(gpu_sample("j", T, minute(1), 400)), heartbeat(120))
+    rig.work([JOBS])
+    rig.work([SAMPLES])
+    assert rig.history.dirty().is_empty()
+
+
+def test_history_from_2017_and_a_correction_to_last_month_reach_the_rollups(rig):
+    last_month = T - 35 * DAY_MS
+    rig.send(heartbeat(30), jobs(run("old", last_month, last_month + 3 * HOUR_MS)))
+    rig.drain()
+    rig.send(
+        jobs(run("ancient", at("2017-10-07T01:00"), at("2017-10-07T03:00"))),
+        jobs(run("old", last_month, last_month + HOUR_MS, vc="speech", observed_at=T)),
+    )
+    rig.drain()
+    assert rig.folded() == rig.expected()
+    assert stored(rig.store) == rig.expected()[0]
+
+
+def test_collector_back_from_an_outage_fills_the_gap_though_the_sink_was_ahead_at_a_restart(rig):
+    rig.send(heartbeat(5), jobs(sighting("other", minute(100), minute(101)), complete_through=minute(101)))
+    rig.drain()
+    rig.send(heartbeat(110))
+    rig.sink()
+    rig.store.command("OPTIMIZE TABLE job_events FINAL")  # the newer sighting replaces the older
+    rig.restart()
+    rig.work()
+    assert min(rig.history.dirty()["quarters"].explode()) == T
+    rig.drain()
+    rig.assert_exact()
+
+
+def test_heartbeat_of_an_old_job_after_a_restart_recomputes_nothing_old(rig):
+    rig.send(heartbeat(4, T - 3 * DAY_MS))
+    rig.drain()
+    rig.send(heartbeat(5, T - 3 * DAY_MS))
+    rig.sink()
+    rig.store.command("OPTIMIZE TABLE job_events FINAL")
+    rig.restart()
+    rig.work()
+    assert rig.history.dirty().is_empty()
+
+
+def test_stale_revision_after_a_rebuilt_one_loses(rig):
+    rig.send(heartbeat(10))
+    rig.work()
+    rig.sink(INPUTS)
+    load(rig.store, jobs(run("j", T, minute(5), observed_at=minute(11)), source="file"))
+    rig.sink(USAGE)
+    assert (
+        sum(n for key, n in stored(rig.store).items() if key[-1] == "gpu_held_milli_ms") == 5000 * MINUTE_MS
+    )
+
+
+def test_import_into_an_open_window_before_the_sink_has_written_keeps_both(rig):
+    rig.send(heartbeat(10))
+    rig.work()
+    imported = jobs(run("imported", minute(2), minute(9), gpus=4), source="file")
+    load(rig.store, imported)
+    rig.sent[JOBS].append(imported.records)
+    rig.send(heartbeat(12))
+    rig.drain()
+    rig.assert_exact()
+
+
+def test_late_sample_in_the_open_quarter_counts(rig):
+    rig.send(heartbeat(12), samples(gpu_sample("j", minute(11), minute(12), 400)))
+    rig.drain()
+    rig.send(samples(gpu_sample("j", minute(1), minute(2), 900)), heartbeat(13))
+    rig.drain()
+    rig.assert_exact()
+
+
+def test_long_run_of_counter_readings_stays_exact_and_live(rig):
+    for numbers in range(1, 30), range(30, 60), range(60, 62):
+        readings = (sighting("j", T, minute(n), gpu_counter_milli_ms=n * n * 1001) for n in numbers)
+        rig.send(jobs(*readings))
+        rig.work()
+        rig.sink()
+    assert rig.history.dirty().is_empty()
+    rig.assert_exact()
+
+
+def test_messages_that_retention_took_from_the_worker_are_recomputed_from_the_store(rig):
+    rig.send(heartbeat(5))
+    rig.drain()
+    rig.send(jobs(run("missed", T - DAY_MS, minute(20))), heartbeat(40))
+    rig.sink()
+    rig.starts[JOBS] = 2
+    rig.drain()
+    rig.assert_exact()
+
+
+def test_future_and_ancient_times_move_no_watermark_and_cost_nothing_else(rig):
+    good = sighting("j", T, minute(1))
+    rig.send(jobs(good, sighting("future", T, at("2099-01-01")), run("ancient", 1000, 2000)))
+    rig.sent[JOBS][-1] = JOBS.records([good])
+    rig.drain()
+    rig.assert_exact()
+    assert not any(window["closed"] for window in rig.published() if window["start_at"] >= T)
+    assert rig.store.query("SELECT reason FROM rejections").height == 2
+    assert max(window["start_at"] for window in rig.published()) < T + QUARTER_MS
