@@ -1,19 +1,71 @@
 """Days, weeks and months in a time zone."""
 
+from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
+from itertools import pairwise
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-
-def first_day(period: str, day: date) -> date:
-    """The first day of the day, week or month that holds `day`. Weeks begin on Monday."""
-    return day - timedelta({"day": 0, "week": day.weekday(), "month": day.day - 1}[period])
+from jobmeter.schemas.units import DAY_MS, QUARTER_MS, SECOND_MS, Span
 
 
-def first_days(period: str, first: date, last: date) -> list[date]:
-    """The first day of each period that the days from `first` to `last` touch."""
+class Days(NamedTuple):
+    """Both are included."""
+
+    first: date
+    last: date
+
+    def span(self, timezone: str) -> Span:
+        return Span(start_of(self.first, timezone), start_of(self.last + timedelta(1), timezone))
+
+    def before(self) -> "Days":
+        """As many whole months just before these, if these are whole months, or else as many days."""
+        last = self.first - timedelta(1)
+        if self.first.day == 1 and self.last == around("month", self.last).last:
+            months = 2 * (self.first.year * 12 + self.first.month) - self.last.year * 12 - self.last.month - 2
+            return Days(date(months // 12, months % 12 + 1, 1), last)
+        return Days(last - (self.last - self.first), last)
+
+    def __str__(self) -> str:
+        if self.first == self.last:
+            return f"{self.first:%A} {written(self.first)}"
+        if self == around("month", self.first):
+            return f"{self.first:%B %Y}"
+        if self.first.replace(day=1) == self.last.replace(day=1):
+            return f"{self.first.day} to {written(self.last)}"
+        return f"{written(self.first)} to {written(self.last)}"
+
+
+def written(day: date) -> str:
+    return f"{day.day} {day:%B %Y}"
+
+
+def around(period: str, day: date) -> Days:
+    """The day, week or month that holds `day`. Weeks begin on Monday."""
+    if period == "month":
+        first = day.replace(day=1)
+        return Days(first, (first + timedelta(31)).replace(day=1) - timedelta(1))
+    first = day - timedelta(day.weekday() if period == "week" else 0)
+    return Days(first, first + timedelta(6 if period == "week" else 0))
+
+
+def last_complete(period: str, at: int, timezone: str) -> Days:
+    return around(period, day_of(at, timezone)).before()
+
+
+def possible(day: date, now_at: int) -> date:
+    """The nearest day that is not far outside the time that can hold data."""
+    return min(max(day, date(1979, 12, 31)), day_of(now_at + 366 * DAY_MS, "UTC"))
+
+
+def first_days(period: str, days: Days) -> list[date]:
+    """The first day of each period that `days` touch."""
     if period == "all":
-        return [first]
-    return sorted({first_day(period, first + timedelta(days)) for days in range((last - first).days + 1)})
+        return [days.first]
+    firsts = [around(period, days.first).first]
+    while (last := around(period, firsts[-1]).last) < days.last:
+        firsts.append(last + timedelta(1))
+    return firsts
 
 
 def midnight(day: date, timezone: str) -> int:
@@ -21,5 +73,20 @@ def midnight(day: date, timezone: str) -> int:
     return int(datetime.combine(day, time(), ZoneInfo(timezone)).timestamp())
 
 
-def day_of(second: int, timezone: str) -> date:
-    return datetime.fromtimestamp(second, ZoneInfo(timezone)).date()
+def start_of(day: date, timezone: str) -> int:
+    return midnight(day, timezone) * SECOND_MS
+
+
+def moment(at: int, timezone: str) -> datetime:
+    return datetime.fromtimestamp(at / SECOND_MS, ZoneInfo(timezone))
+
+
+def day_of(at: int, timezone: str) -> date:
+    return moment(at, timezone).date()
+
+
+def slots(span: Span, cuts: Iterable[int]) -> dict[str, object]:
+    """Query parameters that cut `span` into slots. As steps, decades of days fit in one parameter."""
+    inside = {cut for cut in cuts if span.start_at < cut < span.end_at}
+    starts = [at // QUARTER_MS for at in sorted({span.start_at, *inside})]
+    return {"steps": [later - earlier for earlier, later in pairwise([0, *starts])], **span._asdict()}

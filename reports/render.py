@@ -1,75 +1,77 @@
-"""Rows as a terminal table, CSV or JSON. Users' text stays text in each."""
+"""Rows as CSV or JSON, and documents in every format. Users' text stays text in each."""
 
 import json
-import sys
 
 import polars as pl
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+import polars.selectors as cs
 
+from jobmeter.reports.document import Document, Section
 from jobmeter.reports.usage import Request
 
 DECIMALS = 9
 
-_HEADINGS = {
-    "period": "Period",
-    "cluster": "Cluster",
-    "vc": "VC",
-    "user": "User",
-    "jobs_submitted": "Jobs",
-    "jobs_failed": "Failed",
-    "gpu_hours": "GPU-h",
-    "gpu_efficiency": "Busy",
-    "cpu_hours": "CPU-h",
-    "memory_gib_hours": "GiB-h",
+MEDIA_TYPES = {
+    "csv": "text/csv",
+    "json": "application/json",
+    "html": "text/html",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 
 
-def csv(rows: pl.DataFrame) -> None:
+def csv(rows: pl.DataFrame) -> bytes:
     # A spreadsheet would run a cell that begins like a formula.
     inert = rows.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
-    sys.stdout.write(inert.write_csv(float_precision=DECIMALS, float_scientific=False))
+    return _with_iso_times(inert).write_csv(float_precision=DECIMALS, float_scientific=False).encode()
 
 
-def json_list(rows: pl.DataFrame) -> None:
-    json.dump(
-        rows.with_columns(pl.col(pl.Float64).round(DECIMALS)).to_dicts(), sys.stdout, default=str, indent=1
-    )
-    print()
+def json_list(rows: pl.DataFrame) -> bytes:
+    return _json(_records(rows))
+
+
+def as_file(document: Document, output: str) -> bytes:
+    """The whole document. As JSON, it is an object with a list of rows for each section."""
+    if output == "html":
+        from jobmeter.reports.markup import page
+
+        return page(document).encode()
+    if output == "xlsx":
+        from jobmeter.reports.workbook import workbook
+
+        return workbook(document)
+    if output == "json":
+        sections = {section.name: _records(section.rows) for section in document.sections}
+        return _json({"title": document.title, "notes": document.notes, **sections})
+    from jobmeter.reports.terminal import as_text
+
+    return as_text(document).encode()
 
 
 def table(rows: pl.DataFrame, request: Request, title: str) -> None:
-    shown = [name for name in _HEADINGS if name in rows.columns and rows[name].null_count() < rows.height]
-    about = [title, request.timezone]
-    for name in "cluster", "period":
-        if rows[name].n_unique() == 1:
-            shown.remove(name)
-            about.insert(
-                1, ("" if name == "cluster" else f"{request.period} from ") + _cell(name, rows[name][0])
-            )
-    columns = (
-        Column(_HEADINGS[name], justify="right", no_wrap=True)
-        if rows[name].dtype.is_numeric()
-        else Column(_HEADINGS[name], overflow="fold")
-        for name in shown
-    )
-    grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for row in rows.select(shown).iter_rows(named=True):
-        grid.add_row(*(Text(_cell(name, value)) for name, value in row.items()))
-    Console().print(Text(" · ".join(about), "bold"), grid)
+    """Show the rows of `usage.query` in the terminal."""
+    from jobmeter.reports.terminal import show
+
+    shown = [
+        "period",
+        *request.by,
+        "jobs_submitted",
+        "jobs_failed",
+        "gpu_hours",
+        "gpu_efficiency",
+        "cpu_hours",
+    ]
+    section = Section("periods", "", rows, shown)
+    show(Document(title, f"Times in {request.timezone}", request.timezone, [section]))
 
 
-def _cell(name: str, value: object) -> str:
-    if isinstance(value, float):
-        return (
-            f"{value:.0%}"
-            if name.endswith("efficiency")
-            else f"{value:,.2f}"
-            if name == "gpu_hours"
-            else f"{value:,.0f}"
-        )
-    if isinstance(value, int):
-        return f"{value:,}"
-    return "-" if value is None else "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+def _records(rows: pl.DataFrame) -> list[dict[str, object]]:
+    """Money is a string, which no reader rounds."""
+    plain = rows.with_columns(cs.float().round(DECIMALS), (cs.decimal() | cs.date()).cast(pl.String))
+    return _with_iso_times(plain).to_dicts()
+
+
+def _with_iso_times(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(cs.datetime().dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ"))
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"

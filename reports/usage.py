@@ -1,70 +1,153 @@
-"""Usage by period, VC and user."""
+"""Usage by period, VC and user: exact totals from the store, and the measures made of them."""
 
 import re
-from dataclasses import dataclass
-from datetime import date, timedelta
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
 
 import polars as pl
+import polars.selectors as cs
 
-from jobmeter.reports import periods
-from jobmeter.schemas.units import CPU, GPU, GPU_MEMORY, HOUR_MS, MEMORY, RESOURCES, Resource
-from jobmeter.sinks.store import Store, sql
+from jobmeter.reports import cost, periods
+from jobmeter.reports.cost import FREE, Prices
+from jobmeter.reports.periods import Days
+from jobmeter.reports.queries import ask
+from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.units import CPU, GPU, GPU_MEMORY, HOUR_MS, MEMORY, RESOURCES, Resource, Span
+from jobmeter.sinks.store import Store
 
 HOURS = {GPU: "gpu_hours", CPU: "cpu_hours", MEMORY: "memory_gib_hours", GPU_MEMORY: "gpu_memory_gib_hours"}
 COUNTS = ["jobs_submitted", "jobs_succeeded", "jobs_failed", "jobs_cancelled"]
+OWNER = ["cluster", "vc", "user"]
+EXACT = cs.starts_with("jobs_") | cs.ends_with("_ms") | cs.matches("^charge$")
 
 
 @dataclass(frozen=True)
 class Request:
+    """`first` and `last` are days in `timezone`. Without them, the range reaches as far as the data."""
+
     period: str = "day"
     by: tuple[str, ...] = ("vc",)
     first: date | None = None
     last: date | None = None
     timezone: str = "UTC"
+    cluster: str | None = None
+    vc: str | None = None
+    user: str | None = None
+    top: int | None = None
+    rank: str | None = None
+    prices: Prices = FREE
+
+    @property
+    def chosen(self) -> dict[str, str]:
+        return {name: value for name in OWNER if (value := getattr(self, name)) is not None}
+
+    @property
+    def filters(self) -> dict[str, list[str]]:
+        """Query parameters: for each of cluster, VC and user, the one wanted, or nothing for all."""
+        return {f"{name}s": [self.chosen[name]] if name in self.chosen else [] for name in OWNER}
+
+    def over(self, days: Days) -> "Request":
+        return replace(self, first=days.first, last=days.last)
+
+    def narrow(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.filter(True, **self.chosen)
 
 
-def stored_days(store: Store, timezone: str) -> tuple[date, date] | None:
-    """The first and last days that hold any usage."""
-    first, last, windows = store.query(sql(__package__, "stored_span")).row(0)
-    return (periods.day_of(first, timezone), periods.day_of(last, timezone)) if windows else None
+def stored_days(store: Store, request: Request) -> Days | None:
+    """The first and last days that hold any usage of the request's cluster."""
+    first_at, last_at, windows = ask(store, "stored_span", **request.filters).row(0)
+    zone = request.timezone
+    return Days(periods.day_of(first_at, zone), periods.day_of(last_at, zone)) if windows else None
+
+
+def days_of(store: Store, request: Request) -> Days:
+    """The request's range, with an open end taken from the data."""
+    if request.first and request.last:
+        return Days(request.first, request.last)
+    stored = stored_days(store, request) or periods.around("day", date(2000, 1, 1))
+    first = request.first or min(stored.first, request.last or stored.first)
+    return Days(first, request.last or max(first, stored.last))
 
 
 def query(store: Store, request: Request) -> pl.DataFrame:
     """A row for each period, cluster and VC or user with any usage or jobs."""
-    zone = request.timezone
-    stored = stored_days(store, zone) or (date(2000, 1, 1),) * 2
-    first, last = max(request.first or stored[0], stored[0]), min(request.last or stored[1], stored[1])
-    days = periods.first_days(request.period, first, max(first, last))
-    starts = [periods.midnight(day, zone) for day in days]
-    totals = store.query(
-        sql(__package__, "usage"),
-        starts=starts,
-        start=periods.midnight(first, zone),
-        end=periods.midnight(last + timedelta(1), zone),
-        by_vc="vc" in request.by,
-        by_user="user" in request.by,
-    ).rename(lambda name: re.sub(r"^.*\(|\)|_name$", "", name))
-    labels = [request.first or first] if request.period == "all" else days
-    period = pl.col("start").replace_strict(starts, labels, return_dtype=pl.Date)
-    return totals.select(period.alias("period"), "cluster", *request.by, *COUNTS, **_measures())
+    return listed(by_period(store, request, days_of(store, request), request.by), request)
 
 
-def _measures() -> dict[str, pl.Expr]:
-    """Hours, with null where nothing was sampled: no sample means unknown, not zero."""
+def by_period(store: Store, request: Request, days: Days, keys: Collection[str]) -> pl.DataFrame:
+    """Exact totals, with the first day of their `period`."""
+    firsts = periods.first_days(request.period, days)
+    starts = pl.Series([periods.start_of(day, request.timezone) for day in firsts])
+    rows = totals(store, request, days.span(request.timezone), keys, starts)
+    places = starts.search_sorted(rows["start_at"], side="right") - 1
+    return rows.with_columns(period=pl.Series(firsts).gather(places))
+
+
+def totals(
+    store: Store, request: Request, span: Span, keys: Collection[str], cuts: Iterable[int] = ()
+) -> pl.DataFrame:
+    """Exact totals and charges by cluster and `keys`, for each slot of `span`. Other keys are empty."""
+    by = {*keys, *(["gpu_model"] if request.prices.rates else [])}
+    rows = ask(
+        store,
+        "usage",
+        **periods.slots(span, [*cuts, *request.prices.changes()]),
+        **request.filters,
+        **{f"by_{key}": key in by for key in ("vc", "user", "gpu_model")},
+        grain="vc" if by <= {"vc"} and request.user is None else "user",
+    ).rename(lambda name: re.sub(r"^.*\(|[,)].*|_key$", "", name))
+    return request.prices.charge(rows.with_columns(cs.decimal().cast(pl.Int128)))
+
+
+def listed(exact: pl.DataFrame, request: Request, more: Sequence[str] = ()) -> pl.DataFrame:
+    """The rows of a CSV or JSON report. Ranking reorders each period's rows, and `top` cuts them."""
+    rows = measure(exact, ["period", *more, "cluster", *request.by])
+    if request.top or request.rank:
+        rows = ranked(rows, request.rank).sort("period", maintain_order=True)
+        rows = rows.filter(pl.int_range(pl.len()).over("period") < (request.top or rows.height))
+    return rows
+
+
+def measure(exact: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """Add exact totals up by `keys`, or into one row, and only then turn them into hours and ratios."""
+    summed = exact.group_by(keys).agg(EXACT.sum()).sort(keys) if keys else exact.select(EXACT.sum())
+    return summed.select(*keys, *COUNTS, **_measures(priced="charge" in exact.columns))
+
+
+def leading(rows: pl.DataFrame) -> Resource:
+    """What a report is mainly about: GPUs, unless nobody holds any."""
+    return next((resource for resource in (GPU, CPU) if rows[HOURS[resource]].sum()), GPU)
+
+
+def ranked(rows: pl.DataFrame, rank: str | None) -> pl.DataFrame:
+    measures = rows.select(cs.numeric()).columns
+    if rank is not None and rank not in measures:
+        raise JobmeterError(f"Cannot rank by {rank!r}. Choose from {', '.join(measures)}.")
+    order = dict.fromkeys([rank or HOURS[leading(rows)], "cpu_hours", "jobs_submitted"])
+    return rows.sort(list(order), descending=True, nulls_last=True, maintain_order=True)
+
+
+def _measures(priced: bool) -> dict[str, pl.Expr]:
+    """Null where nothing was sampled: no sample means unknown, not zero."""
 
     def hours(resource: Resource, what: str) -> pl.Expr:
-        return pl.col(resource.total(what)) / (HOUR_MS * (1024 if resource.unit == "mib" else 1000))
+        per_hour = HOUR_MS * (1024 if resource.unit == "mib" else 1000)
+        return pl.col(resource.total(what)).cast(pl.Float64) / per_hour
 
     held = {HOURS[resource]: hours(resource, "held") for resource in RESOURCES}
     used, more = {}, {}
     for resource in RESOURCES:
         in_use, covered = hours(resource, "used"), hours(resource, "covered")
-        sampled = pl.when((covered > 0) | (in_use > 0))
-        used[f"{HOURS[resource]}_used"] = sampled.then(in_use)
-        more[f"{HOURS[resource]}_idle"] = sampled.then(hours(resource, "idle"))
+        used[f"{HOURS[resource]}_used"] = pl.when((covered > 0) | (in_use > 0)).then(in_use)
+        more[f"{HOURS[resource]}_idle"] = pl.when(covered > 0).then(hours(resource, "idle"))
         more[f"{resource.name}_efficiency"] = pl.when(covered > 0).then(in_use / covered)
         more[f"{resource.name}_coverage"] = pl.when(held[HOURS[resource]] > 0).then(
             (covered / held[HOURS[resource]]).clip(upper_bound=1)
         )
     gpu_memory = hours(GPU_MEMORY, "used")
-    return held | used | more | {f"{HOURS[GPU_MEMORY]}_used": pl.when(gpu_memory > 0).then(gpu_memory)}
+    more[f"{HOURS[GPU_MEMORY]}_used"] = pl.when(gpu_memory > 0).then(gpu_memory)
+    if priced:
+        more["cost"] = cost.COST
+        more |= {f"{HOURS[resource]}_unpriced": hours(resource, "unpriced") for resource in (GPU, CPU)}
+    return held | used | more

@@ -1,3 +1,3 @@
-SELECT toInt64(min(time)) AS first, toInt64(max(time)) AS last, count() AS windows
-FROM vc_windows FINAL
-WHERE length_ms = 900000 AND notEmpty(records.vc)
+SELECT toInt64(min(time)) * 1000 AS first_at, toInt64(max(time)) * 1000 AS last_at, count() AS windows
+FROM cluster_peaks
+WHERE vcs > 0 AND (empty({clusters:Array(String)}) OR cluster IN {clusters:Array(String)})

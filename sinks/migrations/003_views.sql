@@ -250,5 +250,12 @@ FROM (
     UNION ALL
     SELECT cluster, source, topic, last_mark, ifNull(replaced, now64(3, 'UTC')), replaced IS NULL, poll_seconds
     FROM collectors
+    UNION ALL
+    -- Nobody knows whose messages Kafka deleted unread, so every cluster has the gap.
+    SELECT
+        cluster, '(lost in Kafka)', topic,
+        fromUnixTimestamp64Milli(start_at, 'UTC'), fromUnixTimestamp64Milli(end_at, 'UTC'), false, 0
+    FROM (SELECT DISTINCT topic, start_at, end_at FROM losses) AS lost
+    CROSS JOIN (SELECT DISTINCT cluster FROM claims) AS known
 )
-WHERE seconds > greatest(300, 3 * poll_seconds);
+WHERE seconds > greatest(300, 3 * poll_seconds) OR poll_seconds = 0;

@@ -1,0 +1,27 @@
+"""`jobmeter close`."""
+
+from datetime import date
+
+from jobmeter.commands.report import prices
+from jobmeter.console import say
+from jobmeter.reports import billing, statements, terminal
+from jobmeter.reports.cells import printable
+from jobmeter.reports.usage import Request
+from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.errors import JobmeterError
+from jobmeter.services import open_store
+from jobmeter.settings import Settings
+
+
+def close(settings: Settings, month: date, dry_run: bool, force: bool) -> None:
+    with open_store(settings) as store:
+        statement, doubts = statements.draft(store, month, prices(settings), now_at())
+        if not dry_run:
+            if doubts and not force:
+                raise JobmeterError(
+                    f"{statement.name} was not closed. {printable(' '.join(doubts))} "
+                    "Mend that, or close it as it is with --force."
+                )
+            statement = statements.save(store, statement)
+    terminal.show(billing.document(statement, Request()))
+    say("\nThis is a draft. Nothing was stored." if dry_run else f"\nClosed {statement.name}.")

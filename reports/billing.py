@@ -1,0 +1,94 @@
+"""Closed months, read back as rows or as a document."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from jobmeter.reports import periods, summary, usage
+from jobmeter.reports.cells import cell
+from jobmeter.reports.coverage import gap_section
+from jobmeter.reports.document import Document, Figure, Section
+from jobmeter.reports.statements import Statement
+from jobmeter.reports.usage import HOURS, OWNER, Request, measure
+from jobmeter.schemas.units import RESOURCES
+
+_OWN = pl.col("adjusts") == ""
+
+
+def rows(statements: Sequence[Statement], request: Request) -> pl.DataFrame:
+    """The usual columns of a report, and `adjusts`."""
+    months = (statement.exact.with_columns(period=pl.lit(statement.month)) for statement in statements)
+    return usage.listed(request.narrow(pl.concat(months, how="diagonal")), request, ["adjusts"])
+
+
+def document(statement: Statement, request: Request) -> Document:
+    request = replace(request, timezone=statement.timezone, prices=statement.prices)
+    exact = request.narrow(statement.exact)
+    own, adjustments = exact.filter(_OWN), exact.filter(~_OWN)
+    clusters = sorted(set(exact["cluster"]))
+    resource = usage.leading(measure(own, []))
+    held = [name for name in (HOURS[one] for one in RESOURCES) if any(measure(exact, ["adjusts"])[name])]
+
+    def section(name: str, title: str, lines: pl.DataFrame, keys: list[str]) -> Section:
+        table = usage.ranked(measure(lines, keys), request.rank)
+        shown, total = [*keys, *held, "cost"], measure(lines, []).row(0, named=True)
+        limit = request.top if name == "users" else None
+        return Section(name, title, table, shown, limit, total)
+
+    due = _due(exact, summary.VC) if "charge" in exact.columns and adjustments.height else pl.DataFrame()
+    sections = [
+        Section(
+            "due", "Due", due, due.columns, total=_due(exact, []).row(0, named=True) if due.height else None
+        ),
+        section("vcs", "Usage by VC", own, summary.VC),
+        section("users", "Usage by user", own, OWNER),
+        section("adjustments", "Adjustments to earlier months", adjustments, ["adjusts", *OWNER]),
+    ]
+    hours = HOURS[resource]
+    figures = [Figure(f"{summary.NOUNS[resource]} held", cell(hours, measure(own, [])[hours].item()))]
+    if "charge" in exact.columns:
+        total = {name: cell(name, value) for name, value in _due(exact, []).row(0, named=True).items()}
+        remark = f"with {total['adjustments']} of adjustments" if adjustments.height else ""
+        figures.append(Figure(f"Due, {statement.currency}", total["due"], remark))
+    closed = f"closed {periods.moment(statement.closed_at, statement.timezone):%Y-%m-%d %H:%M}"
+    gaps = pl.DataFrame(statement.gaps, schema_overrides={"start_at": pl.Int64, "end_at": pl.Int64})
+    return Document(
+        summary.title("Statement", request, str(periods.around("month", statement.month))),
+        f"{summary.subtitle(request, clusters)} · {closed}",
+        statement.timezone,
+        [
+            *(summary.narrowed(one, request, clusters) for one in sections),
+            _rates(statement),
+            gap_section(gaps),
+        ],
+        figures,
+        statement.notes,
+    )
+
+
+def _due(exact: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    own = measure(exact.with_columns(pl.col("charge") * _OWN), keys)["cost"]
+    due = measure(exact, keys).select(*keys, due="cost")
+    return due.select(*keys, own, adjustments=pl.col("due") - own, due="due")
+
+
+def _rates(statement: Statement) -> Section:
+    """The rates that were in force at some time in the month."""
+    prices, span = statement.prices, statement.span
+    moments = [span.start_at, *(at for at in prices.changes() if span.start_at < at < span.end_at)]
+    used = [prices.in_force(cluster, at) for cluster in set(statement.exact["cluster"]) for at in moments]
+    table = [
+        {"since": rate.since, "cluster": rate.cluster, "hour_of": what, "price": f"{price:f}"}
+        for rate in sorted(statement.rates, key=lambda rate: rate.since)
+        if rate in used
+        for what, price in (
+            *((f"GPU, {model}", price) for model, price in rate.gpu_models.items()),
+            ("GPU, other" if rate.gpu_models else "GPU", rate.gpu_hour),
+            ("core", rate.cpu_hour),
+            ("GiB of memory", rate.memory_gib_hour),
+        )
+        if price is not None
+    ]
+    schema = {"since": pl.Date, "cluster": pl.String, "hour_of": pl.String, "price": pl.String}
+    return Section("rates", f"Rates, {statement.currency}", pl.DataFrame(table, schema), list(schema))

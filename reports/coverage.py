@@ -1,0 +1,96 @@
+"""How much of a range the data covers, and what a reader should be told about the rest."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from jobmeter.reports import cells, periods
+from jobmeter.reports.document import Section
+from jobmeter.reports.queries import ask
+from jobmeter.reports.usage import Request
+from jobmeter.schemas.units import DAY_MS, SECOND_MS, Span
+from jobmeter.sinks.store import Store
+
+RETIRED_AFTER_MS = 31 * DAY_MS  # a collector that was silent for so long before a range is not missed in it
+NOTED_SOURCES = 5
+LISTED_GAPS = 10
+
+START, END = pl.col("start_at"), pl.col("end_at")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    span: Span
+    timezone: str
+    now_at: int
+    clusters: pl.DataFrame
+    """Those that bear on the span, each with the `start_at` and `end_at` of its data within it."""
+    gaps: pl.DataFrame
+    unsettled: list[str]
+
+    @property
+    def covered(self) -> list[str]:
+        return self.clusters["cluster"].to_list()
+
+    @property
+    def end_at(self) -> int:
+        return max(self.clusters["end_at"], default=self.span.end_at)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether every cluster's data has passed the span's end, and is in the totals."""
+        behind = self.clusters.filter(pl.coalesce("complete_at", "through_at") < self.span.end_at)
+        return self.now_at >= self.span.end_at and behind.is_empty() and not self.unsettled
+
+    def notes(self) -> list[str]:
+        notes = []
+        if running := self.now_at < self.span.end_at:
+            notes.append("Incomplete: this period has not ended.")
+        for cluster, through_at in self.clusters.select("cluster", "through_at").iter_rows():
+            if through_at < self.span.end_at:
+                moment = f"{periods.moment(through_at, self.timezone):%Y-%m-%d %H:%M}"
+                notes.append(f"{'The' if running else 'Incomplete: the'} data of {cluster} ends at {moment}.")
+        if self.unsettled and not running:
+            notes.append(f"Provisional: data of {', '.join(self.unsettled)} is still being counted.")
+        blind = merged(self.gaps, ["cluster", "source"]).group_by("cluster", "source")
+        sources = blind.agg(ms=(END - START).sum(), gaps=pl.len()).sort(-pl.col("ms"), "cluster", "source")
+        for cluster, source, ms, gaps in sources.head(NOTED_SOURCES).iter_rows():
+            lasted = cells.duration(ms / SECOND_MS) + (f" in {gaps:,} gaps" if gaps > 1 else "")
+            notes.append(f"Gap: no data from {source} on {cluster} for {lasted}. Figures may be too low.")
+        if sources.height > NOTED_SOURCES:
+            notes.append(f"And gaps in {cells.counted(sources.height - NOTED_SOURCES, 'more collector')}.")
+        return notes
+
+
+def assess(store: Store, request: Request, span: Span, now_at: int) -> Coverage:
+    bounds = {**span._asdict(), "retired_at": span.start_at - RETIRED_AFTER_MS}
+    clusters = (
+        ask(store, "extents", **request.filters, **bounds)
+        .cast({"through_at": pl.Int64, "complete_at": pl.Int64, "patience_ms": pl.Int64})
+        .filter(
+            pl.col("first_at") < span.end_at,
+            (pl.col("through_at") >= span.start_at) | pl.col("complete_at").is_not_null(),
+        )
+        .with_columns(start_at=pl.col("first_at").clip(*span), end_at=pl.col("through_at").clip(*span))
+    )
+    covered = clusters["cluster"].to_list()
+    marked = clusters.filter(pl.col("complete_at") >= span.end_at)["cluster"].to_list()
+    unsettled = set(ask(store, "unsettled", marked=marked, **bounds)["cluster"]).intersection(covered)
+    gaps = ask(store, "gaps", covered=covered, **bounds)
+    return Coverage(span, request.timezone, now_at, clusters, gaps, sorted(unsettled))
+
+
+def merged(intervals: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Join the intervals of each key that touch or overlap."""
+    reach = END.cum_max().shift().over(keys)
+    runs = intervals.sort(*keys, START).with_columns(run=(reach < START).fill_null(True).cum_sum())
+    return runs.group_by("run", *keys).agg(START.min(), END.max()).sort("run").drop("run")
+
+
+def gap_section(gaps: pl.DataFrame) -> Section:
+    moment = pl.Datetime("ms", "UTC")
+    rows = gaps.select(
+        "cluster", "source", "topics", START.cast(moment).alias("from"), seconds=(END - START) / SECOND_MS
+    )
+    longest = rows.sort("seconds", descending=True, maintain_order=True)
+    return Section("gaps", "Collector gaps", longest, rows.columns, LISTED_GAPS)

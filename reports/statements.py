@@ -1,0 +1,124 @@
+"""Closing a month: a statement that never changes, and adjustments for what turns up later."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+
+import polars as pl
+from pydantic import BaseModel
+
+from jobmeter.reports import cost, coverage, periods, summary, usage
+from jobmeter.reports.cost import Prices
+from jobmeter.reports.queries import ask
+from jobmeter.reports.settings import Rate
+from jobmeter.reports.usage import COUNTS, EXACT, OWNER, Request
+from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.units import RESOURCES, Span
+from jobmeter.sinks.store import Store
+
+_ADJUSTED = [*COUNTS, *(resource.total("held") for resource in RESOURCES), "charge"]
+_TEXT = [*OWNER, "adjusts"]
+
+
+class Statement(BaseModel):
+    month: date
+    closed_at: int
+    timezone: str
+    span: Span
+    currency: str
+    rates: list[Rate]
+    notes: list[str]
+    gaps: dict[str, list[int | str]]
+    lines: dict[str, list[int | str]]
+    """Columns of exact totals for each user of each VC. `adjusts` is empty, or the month that is corrected."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.month:%Y-%m}"
+
+    @property
+    def prices(self) -> Prices:
+        return Prices(self.rates, self.currency, self.timezone)
+
+    @property
+    def exact(self) -> pl.DataFrame:
+        schema = {name: pl.String if name in _TEXT else pl.Int128 for name in self.lines}
+        return pl.DataFrame(self.lines, schema).cast(dict.fromkeys(COUNTS, pl.Int64))
+
+
+def stored(store: Store, months: Sequence[date] = ()) -> list[Statement]:
+    """The statements of these months, or all of them, oldest month first."""
+    bodies = ask(store, "statements", months=[f"{month:%Y-%m}" for month in months])["body"]
+    return [Statement.model_validate_json(body) for body in bodies]
+
+
+def draft(store: Store, month: date, prices: Prices, now_at: int) -> tuple[Statement, list[str]]:
+    """The statement as it would be stored now, and any reasons not to store it yet."""
+    closed = stored(store)
+    days, zone = periods.around("month", month), prices.timezone
+    if any(statement.month == month for statement in closed):
+        raise JobmeterError(
+            f"{days} is already closed, and a statement never changes. Corrections go on the next one. "
+            f"See it with `jobmeter report --as-billed --from {month}`."
+        )
+    # Statements meet exactly, even if the time zone setting has changed between them.
+    spans = {statement.month: statement.span for statement in closed}
+    before, after = spans.get(days.before().first), spans.get(days.last + timedelta(1))
+    own = days.span(zone)
+    span = Span(before.end_at if before else own.start_at, after.start_at if after else own.end_at)
+    if now_at < span.end_at:
+        raise JobmeterError(f"{days} has not ended in {zone}. Close it once it has.")
+    request = Request(timezone=zone, prices=prices)
+    covered = coverage.assess(store, request, span, now_at)
+    exact = usage.totals(store, request, span, OWNER)
+    unpriced = list(summary.unpriced(exact))
+    adjustments = [_adjustments(store, statement, closed) for statement in closed]
+    for place, earlier in enumerate(closed):
+        if earlier.currency != prices.currency and earlier.rates and adjustments[place].height:
+            adjustments[place] = adjustments[place].clear()
+            unpriced.append(
+                f"Corrections to {earlier.name} are left out: it was billed in {earlier.currency}."
+            )
+    lines = pl.concat([_lines(exact), *filter(len, adjustments)], how="diagonal_relaxed").fill_null(0)
+    statement = Statement(
+        month=month,
+        closed_at=now_at,
+        timezone=zone,
+        span=span,
+        currency=prices.currency,
+        rates=list(prices.rates),
+        notes=[*covered.notes(), *unpriced],
+        gaps=covered.gaps.to_dict(as_series=False),
+        lines=lines.to_dict(as_series=False),
+    )
+    doubts = [*([] if covered.is_final else covered.notes()), *unpriced]
+    return statement, doubts if exact.height else [f"The store holds no usage in {days}."]
+
+
+def save(store: Store, statement: Statement) -> Statement:
+    """Returns the month's statement, which is another if someone else got there first."""
+    row = {"month": statement.name, "closed_at": statement.closed_at, "body": statement.model_dump_json()}
+    store.insert("statements", pl.DataFrame([row]))
+    return stored(store, [statement.month])[0]
+
+
+def _lines(exact: pl.DataFrame) -> pl.DataFrame:
+    """Each line is rounded to cents, so that every total on a statement is the sum of its lines."""
+    lines = exact.group_by(OWNER).agg(EXACT.sum()).sort(OWNER).with_columns(adjusts=pl.lit(""))
+    return lines.with_columns(charge=cost.IN_WHOLE_CENTS) if "charge" in lines.columns else lines
+
+
+def _adjustments(store: Store, statement: Statement, closed: Sequence[Statement]) -> pl.DataFrame:
+    """What a closed month comes to now, at its own rates, less all that has been billed for it."""
+    now = _lines(usage.totals(store, Request(prices=statement.prices), statement.span, OWNER))
+    amounts = [name for name in _ADJUSTED if name in now.columns]
+    billed = [other.exact.filter(adjusts="" if other is statement else statement.name) for other in closed]
+    credits = (rows.select(*OWNER, pl.col(amounts) * -1) for rows in billed if rows.height)
+    differences = (
+        pl.concat([now.select(*OWNER, *amounts), *credits], how="vertical_relaxed")
+        .group_by(OWNER)
+        .sum()
+        .filter(pl.any_horizontal(pl.col(amounts) != 0))
+        .sort(OWNER)
+        .with_columns(adjusts=pl.lit(statement.name))
+    )
+    return pl.concat([now.clear(), differences], how="diagonal_relaxed")

@@ -1,0 +1,71 @@
+"""Documents as Excel workbooks: a summary sheet, then every row and column of each section."""
+
+import io
+from typing import Any
+
+import polars as pl
+import polars.selectors as cs
+from xlsxwriter import Workbook
+
+from jobmeter.reports.cells import is_share, printable
+from jobmeter.reports.document import Document, Section
+from jobmeter.schemas.errors import JobmeterError
+
+MAX_ROWS = 2**20 - 1  # Excel's, less the heading
+
+
+def workbook(document: Document) -> bytes:
+    file = io.BytesIO()
+    with Workbook(file, {"in_memory": True}) as book:
+        sheet, bold = book.add_worksheet("summary"), book.add_format({"bold": True})
+        sheet.set_column(0, 2, 26)
+        lines = [
+            [document.title],
+            [document.subtitle],
+            *([note] for note in document.notes),
+            [],
+            *([figure.label, figure.value, figure.remark] for figure in document.figures),
+        ]
+        for row, texts in enumerate(lines):
+            for column, text in enumerate(texts):
+                sheet.write_string(row, column, _plain(printable(text)), None if row else bold)
+        for section in document.sections:
+            if section.rows.height:
+                _add_sheet(book, section, document.timezone)
+    return file.getvalue()
+
+
+def _add_sheet(book: Any, section: Section, timezone: str) -> None:
+    if section.rows.height > MAX_ROWS:
+        raise JobmeterError(
+            f"The sheet {section.name} has more rows than Excel can hold. Choose a shorter range, or CSV."
+        )
+    rows = section.rows.with_columns(cs.datetime().dt.convert_time_zone(timezone).dt.replace_time_zone(None))
+    sheet, bold = book.add_worksheet(section.name), book.add_format({"bold": True, "bottom": 1})
+    sheet.freeze_panes(1, 0)
+    sheet.autofilter(0, 0, rows.height, rows.width - 1)
+    for place, column in enumerate(rows.iter_columns()):
+        style = book.add_format({"num_format": _number_format(column)})
+        sheet.set_column(place, place, max(len(column.name) + 4, 20 if column.dtype == pl.Datetime else 14))
+        sheet.write_string(0, place, column.name, bold)
+        # The plain `write` would take some text for a formula or a link.
+        for row, value in enumerate(column, 1):
+            if isinstance(value, str):
+                sheet.write_string(row, place, _plain(value), style)
+            elif value is not None:
+                sheet.write(row, place, value, style)
+
+
+def _plain(text: str) -> str:
+    """XlsxWriter copies text of this shape into the file as markup."""
+    return f"{text} " if text.startswith("<r>") and text.endswith("</r>") else text
+
+
+def _number_format(column: pl.Series) -> str:
+    if column.dtype.is_temporal():
+        return "yyyy-mm-dd hh:mm:ss" if column.dtype == pl.Datetime else "yyyy-mm-dd"
+    if column.dtype.is_integer():
+        return "#,##0"
+    if column.dtype.is_numeric():
+        return "0.0%" if is_share(column.name) else "#,##0.00"
+    return "@"
