@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from jobmeter.schemas import codec
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import Poll
+from jobmeter.schemas.registry import Registry
 from jobmeter.schemas.topics import Message, Topics
 
 log = logging.getLogger("librdkafka")
@@ -17,8 +18,11 @@ log = logging.getLogger("librdkafka")
 class Publisher:
     """`connection` holds librdkafka's settings for reaching the broker."""
 
-    def __init__(self, connection: Mapping[str, Any], topics: Topics) -> None:
+    def __init__(
+        self, connection: Mapping[str, Any], topics: Topics, registry: Registry | None = None
+    ) -> None:
         self._topics = topics
+        self._registry = registry or Registry(None, topics)
         settings = {
             "message.timeout.ms": 120_000,
             **connection,
@@ -39,7 +43,8 @@ class Publisher:
                 failures.append(error)
 
         try:
-            for kind, key, value in messages:
+            for kind, key, plain in messages:
+                value = self._registry.outgoing(kind, plain)
                 while not failures:
                     try:
                         self._producer.produce(self._topics.of(kind), value, key, on_delivery=delivered)

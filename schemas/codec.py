@@ -1,17 +1,22 @@
 """Messages to columns and back, with no Python object per record."""
 
+import io
 import json
 from collections.abc import Sequence
 from functools import cache
+from typing import Any, Self
 
+import fastavro
 import polars as pl
 import pyarrow as pa
 import pyruhvro
 
-from jobmeter.schemas.frames import Kind, Poll
+from jobmeter.schemas.frames import REJECTED, Kind, Poll
 
 FRAME_BYTES = 1 << 19  # what a poll is split to, before compression
 MAX_MESSAGE_BYTES = 1 << 24
+WIRE_MAGIC = b"\0"  # Confluent's wire format: this, then the schema's id
+WIRE_HEADER_BYTES = 5
 
 # The decoder ignores bytes left over after a message. So every message gets one more field, a string,
 # and only a message of exactly the right length decodes to that string.
@@ -19,15 +24,35 @@ _END = "\x7fend\x7f"
 _END_BYTES = bytes([2 * len(_END)]) + _END.encode()
 
 
+class Unreadable(bytes):
+    """A message as it came, which could not be translated from Confluent's wire format."""
+
+    reason: str
+
+    def __new__(cls, value: bytes, reason: str) -> Self:
+        message = super().__new__(cls, value)
+        message.reason = reason
+        return message
+
+
 def encode(kind: Kind, messages: pl.DataFrame | pa.Table) -> list[bytes]:
     """Encode each row, whose columns are the schema's top-level fields, as one message."""
     table = pa.table(messages).select(kind.arrow.names).cast(kind.arrow).combine_chunks()
+    if kind == REJECTED:  # pyruhvro panics on a field of bytes, in both directions
+        return [encode_one(kind, message) for message in table.to_pylist()]
     return [
         kind.header + body
         for batch in table.to_batches()
         for bodies in pyruhvro.serialize_record_batch(batch, kind.canonical, 1)
         for body in bodies.to_pylist()
     ]
+
+
+def encode_one(kind: Kind, message: object) -> bytes:
+    """Encode one message from dictionaries and lists, which is slow."""
+    target = io.BytesIO()
+    fastavro.schemaless_writer(target, json.loads(kind.canonical), message)
+    return kind.header + target.getvalue()
 
 
 def encode_poll(poll: Poll) -> list[bytes]:
@@ -70,7 +95,22 @@ def decode(kind: Kind, values: Sequence[bytes]) -> tuple[pl.DataFrame, dict[int,
     return pl.concat(decoded or [pl.DataFrame(kind.arrow.empty_table()).with_row_index("index")]), faults
 
 
+def decode_one(kind: Kind, body: bytes, writer: str) -> Any:
+    """Read a body that was written with the schema `writer`, which is slow. Raises ValueError."""
+    source = io.BytesIO(body)
+    try:
+        message = fastavro.schemaless_reader(source, json.loads(writer), kind.avro)
+    except Exception as error:  # what fastavro raises on damaged bytes has no common base
+        raise ValueError(str(error)[:200] or type(error).__name__) from error
+    if source.read(1):
+        raise ValueError("its length does not match its content")
+    return message
+
+
 def _decode_bodies(kind: Kind, bodies: list[bytes]) -> pl.DataFrame:
+    if kind == REJECTED:
+        rows = [decode_one(kind, body.removesuffix(_END_BYTES), kind.canonical) for body in bodies]
+        return pl.DataFrame(rows, schema=pl.Schema(kind.arrow))
     batch = pyruhvro.deserialize_array(bodies, _with_end(kind))
     batch.validate(full=True)  # the decoder does not check that text is UTF-8
     messages = pl.DataFrame(batch)
@@ -87,6 +127,10 @@ def _with_end(kind: Kind) -> str:
 
 
 def _fault(kind: Kind, value: bytes, error: ValueError) -> str:
+    if isinstance(value, Unreadable):
+        return value.reason
+    if value.startswith(WIRE_MAGIC) and len(value) >= WIRE_HEADER_BYTES:
+        return "in Confluent's wire format, but schema_registry is not set"
     if not value.startswith(kind.header[:2]):
         return "not in Avro's single-object encoding"
     if not value.startswith(kind.header):

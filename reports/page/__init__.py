@@ -1,0 +1,1 @@
+"""The live, read-only page."""
