@@ -150,7 +150,7 @@ def _tls(settings: HttpSource) -> ssl.SSLContext:
     except OSError as error:
         files = ", ".join(map(str, filter(None, [settings.ca_file, settings.cert_file, settings.key_file])))
         raise JobmeterError(
-            f"Cannot load {files}: {error.strerror}. ca_file, cert_file and key_file name unencrypted PEM files."
+            f"Cannot load {files}: {error.strerror}. Each must be an unencrypted PEM file."
         ) from None
     return context
 

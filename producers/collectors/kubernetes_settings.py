@@ -12,6 +12,7 @@ class KubernetesSource(HttpSource):
 
     type: Literal["kubernetes"]
     url: Url | None = None
+    interval_seconds: Annotated[float, Field(ge=0.1, le=60)] = 30  # a busy server keeps changes for 75 s
     user_label: str = "user"
     labels: Annotated[tuple[str, ...], Field(max_length=60)] = ()
     gpu_weights: dict[str, Annotated[float, Field(ge=0, le=1000)]] = Field(default={})

@@ -14,4 +14,5 @@ class PrometheusSource(HttpSource):
     url: Url
     key_label: Label | None = None
     match: dict[Label, str] = Field(default={})
-    scrape_seconds: Annotated[float, Field(ge=0.1, le=3600)] | None = None
+    max_gap_seconds: Annotated[int, Field(ge=1, le=3600)] = 150
+    delay_seconds: Annotated[int, Field(ge=0, le=3600)] = 20

@@ -1,0 +1,180 @@
+"""Nomad: lists of jobs, allocations and nodes, and each running allocation's statistics."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+from jobmeter.producers.collectors import nomad_records as records
+from jobmeter.producers.collectors.capacity import size_rows
+from jobmeter.producers.collectors.collector import Cursor, Seen
+from jobmeter.producers.collectors.http import Http, Params
+from jobmeter.producers.collectors.nomad_records import Allocation, Json, Row
+from jobmeter.producers.collectors.nomad_settings import NomadSource
+from jobmeter.producers.collectors.times import Readings
+from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.frames import CAPACITY, JOBS, SAMPLES
+
+PAGE = 2000
+MOST_NAMED = 200  # allocations in one filter; beyond that, all are fetched
+TOKEN_HEADER = "X-Nomad-Token"
+
+_EVERYWHERE = {"namespace": "*"}
+
+
+class Nomad:
+    def __init__(self, settings: NomadSource) -> None:
+        self._settings = settings
+        self._http = Http(settings, settings.url, TOKEN_HEADER)
+        self._sampler = _Sampler(settings)
+        self._core_mhz: dict[str, float] = {}
+        self._known: dict[tuple[Any, ...], Allocation] = {}
+        self._purged: dict[str, Json] = {}
+
+    def poll(self, now_at: int, cursor: Cursor) -> Seen:
+        # Allocations come first, so that the later lists hold their jobs and nodes.
+        stubs = self._list("allocations", {**_EVERYWHERE, "resources": "true", "task_states": "false"})
+        jobs = self._list("jobs", {**_EVERYWHERE, "meta": "true"})
+        nodes = self._list("nodes", {"resources": "true"})
+        used = {stub["NodeID"] for stub in stubs}
+        self._core_mhz = {node: mhz for node, mhz in self._core_mhz.items() if node in used}
+        self._core_mhz |= {node["ID"]: mhz for node in nodes if (mhz := records.mhz_per_core(node))}
+        runs = self._detailed(stubs)
+        rows = [
+            row
+            for job, own in self._by_job(jobs, runs)
+            for row in records.job_rows(job, own, self._settings, now_at)
+        ]
+        samples, notes = None, []
+        if self._settings.samples:
+            up = {node["ID"] for node in nodes if node["Status"] == "ready"}
+            running = [run for run in runs if run[0]["ClientStatus"] == "running" and run[0]["NodeID"] in up]
+            sampled, notes = self._sampler.sample(running)
+            samples = None if sampled is None else SAMPLES.records(sampled)
+        if stubs and not self._core_mhz:
+            notes.append("No node gives its number of cores, so CPU is not counted. Nomad 1.1 and later do.")
+        capacity = CAPACITY.records(size_rows(map(records.machine, nodes), now_at))
+        return Seen(JOBS.records(rows), samples, capacity, notes=notes)
+
+    def close(self) -> None:
+        self._http.close()
+        self._sampler.http.close()
+
+    def _list(self, what: str, params: Params) -> list[Json]:
+        found: list[Json] = []
+        params = {**params, "per_page": PAGE}
+        while True:
+            answer = self._http.get(f"/v1/{what}", params)
+            if not isinstance(page := answer.json(), list):
+                raise TypeError(f"{what} is not a list")
+            found += page
+            token = answer.headers.get("X-Nomad-NextToken")
+            if not token:
+                return found
+            if token == params.get("next_token"):
+                raise JobmeterError(f"{answer.url} repeats a page. Check any proxy in front of Nomad.")
+            params = {**params, "next_token": token}
+
+    def _detailed(self, stubs: Sequence[Json]) -> list[tuple[Json, Allocation]]:
+        """Task states are most of a list's bytes, so they are fetched only for what has changed."""
+        keys = [(stub["ID"], stub["ClientStatus"], stub.get("JobVersion")) for stub in stubs]
+        new = [stub["ID"][:8] for stub, key in zip(stubs, keys, strict=True) if key not in self._known]
+        named = {"filter": f'ID matches "^({"|".join(new)})"'} if len(new) <= MOST_NAMED else {}
+        details = self._list("allocations", {**_EVERYWHERE, **named}) if new else []
+        states = {detail["ID"]: detail["TaskStates"] for detail in details}
+        usual_mhz = median(self._core_mhz.values()) if self._core_mhz else None  # for a node that has gone
+        self._known = {
+            key: self._known.get(key)
+            or records.allocation(
+                {**stub, "TaskStates": states.get(stub["ID"])}, self._core_mhz.get(stub["NodeID"], usual_mhz)
+            )
+            for stub, key in zip(stubs, keys, strict=True)
+        }
+        return [(stub, self._known[key]) for stub, key in zip(stubs, keys, strict=True)]
+
+    def _by_job(
+        self, jobs: Sequence[Json], runs: Sequence[tuple[Json, Allocation]]
+    ) -> list[tuple[Json, list[tuple[Json, Allocation]]]]:
+        listed = {(job["Namespace"], job["ID"]): job for job in jobs}
+
+        def listed_job(stub: Json) -> Json | None:
+            job = listed.get((stub["Namespace"], stub["JobID"]))
+            return job if job and job["CreateIndex"] <= stub["CreateIndex"] else None
+
+        orphans = [stub["ID"] for stub, _ in runs if not listed_job(stub)]
+        purged = zip(orphans, self._http.each(self._purged_job, orphans), strict=True)
+        self._purged = {name: job for name, job in purged if job}
+        every = {_identity(job): job for job in [*self._purged.values(), *jobs]}
+        own = defaultdict(list)
+        for stub, run in runs:
+            if job := listed_job(stub) or self._purged.get(stub["ID"]):
+                own[_identity(job)].append((stub, run))
+        return [(job, own[identity]) for identity, job in every.items()]
+
+    def _purged_job(self, allocation_id: str) -> Json | None:
+        """An allocation outlives its job's purge, and keeps a copy of the job."""
+        if allocation_id in self._purged:
+            return self._purged[allocation_id]
+        answer = self._http.get(f"/v1/allocation/{allocation_id}", accept={404})
+        if answer.status == 404:
+            return None
+        return {**answer.json()["Job"], "TaskGroups": None, "Payload": None, "Status": "dead"}
+
+
+def _identity(job: Json) -> tuple[str, str, int]:
+    return job["Namespace"], job["ID"], job["CreateIndex"]
+
+
+class _Sampler:
+    """A request for each allocation, for half of the interval at most. The rest go first next time."""
+
+    def __init__(self, settings: NomadSource) -> None:
+        self._budget_s = max(settings.interval_seconds / 2, 2)
+        impatient = settings.model_copy(
+            update={"timeout_seconds": min(settings.timeout_seconds, self._budget_s)}
+        )
+        self.http = Http(impatient, settings.url, TOKEN_HEADER)
+        self._readings = Readings(settings.interval_ms)
+        self._asked_s: dict[str, float] = {}
+
+    def sample(self, running: Sequence[tuple[Json, Allocation]]) -> tuple[list[Row] | None, list[str]]:
+        """The samples, or None if every request failed; and notes."""
+        deadline_s = time.monotonic() + self._budget_s
+        self._asked_s = {stub["ID"]: self._asked_s.get(stub["ID"], 0) for stub, _ in running}
+        self._readings.keep(self._asked_s)
+        silent_nodes: set[str] = set()
+        notes: set[str] = set()
+
+        def fetch(pair: tuple[Json, Allocation]) -> list[Row] | None:
+            stub, run = pair
+            if time.monotonic() > deadline_s:
+                notes.add(
+                    "Not every allocation is sampled in each poll. Raise concurrency or interval_seconds."
+                )
+                return None
+            self._asked_s[stub["ID"]] = time.monotonic()
+            if stub["NodeID"] in silent_nodes:
+                return None
+            try:
+                answer = self.http.get(f"/v1/client/allocation/{stub['ID']}/stats", accept={404})
+                stats = answer.json() if answer.status == 200 else None
+            except JobmeterError as error:
+                silent_nodes.add(stub["NodeID"])
+                cause = str(error).replace(stub["ID"], "ID")
+                notes.add(f"Use on node {stub['NodeName']} is unknown: {cause}")
+                return None
+            if stats and not stats["Timestamp"]:
+                notes.add(
+                    f"Node {stub['NodeName']} gave no statistics. If that lasts, use there is unknown: "
+                    "set telemetry.publish_allocation_metrics = true on it."
+                )
+            return list(records.sample_rows(run, stats, self._readings)) if stats else []
+
+        answers = self.http.each(fetch, sorted(running, key=lambda pair: self._asked_s[pair[0]["ID"]]))
+        if answers and all(rows is None for rows in answers):
+            return None, sorted(notes)
+        return [row for rows in answers for row in rows or ()], sorted(notes)
+
+
+collector = Nomad
