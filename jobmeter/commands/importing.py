@@ -4,6 +4,7 @@ Every input is read and checked before the first record is stored. Then its reco
 of time, and last the rollups are brought up to date. Each step can be repeated without harm.
 """
 
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ import polars as pl
 from jobmeter.commands.import_tally import Fate, Tally
 from jobmeter.commands.terminal import follow
 from jobmeter.console import printable
-from jobmeter.producers.importers.arrays import tell_apart
+from jobmeter.producers.importers.identity import adopt_keys, tell_apart
 from jobmeter.producers.importers.reading import Batch, Options, open_input, refusing
 from jobmeter.producers.importers.staging import Staging
 from jobmeter.schemas import limits
@@ -50,7 +51,7 @@ class Import:
     notes: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)
     """What the source is called in each cluster."""
-    arrays: bool = False
+    loose_keys: bool = False
     tasks: int = 0
 
     def stage(self, batch: Batch) -> None:
@@ -58,7 +59,7 @@ class Import:
         kind, given = batch.kind, batch.records
         self.tally.place = batch.place
         self.tally.skipped += batch.skipped
-        self.arrays |= batch.arrays
+        self.loose_keys |= batch.loose_keys
         if given.is_empty():
             return
         stated = given["cluster"] if "cluster" in given.columns else pl.lit("")
@@ -104,8 +105,9 @@ class Import:
         if kind == SAMPLES:
             records, expired = refuse_expired(store, cluster, records)
             self.tally.refuse(expired)
-        elif self.arrays:
+        elif self.loose_keys:
             records, tasks = tell_apart(records, before)
+            records = adopt_keys(records, before)
             self.tasks += tasks
         new = known.are_new(kind, records, before)
         self.tally.mark(records["line"].filter(~new), Fate.KNOWN)
@@ -140,7 +142,8 @@ def complete(settings: Settings, imports: Sequence[Import], via_kafka: bool) -> 
     """Store what has been staged, say what happened, and fail if any row was refused."""
     (_publish if via_kafka else _store)(settings, imports)
     for one in imports:
-        print(*map(printable, one.summary()), sep="\n", flush=True)
+        text, encoding = "\n".join(map(printable, one.summary())), sys.stdout.encoding
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     if refused := sum(one.tally.count(Fate.REFUSED) for one in imports):
         raise JobmeterError(
             f"{refused:,} refused; all else is stored. Mend what was refused and import again: "

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -14,6 +15,11 @@ DELIMITERS = (",", ";", "\t", "|")
 HEADER_WITHIN = 50  # lines
 MAX_QUOTED_LINES = 200
 
+# What tools and people put between rows: nothing, a rule or a count.
+_FILLER = r"(?i)^[\s\x1a`+=-]*$|^\(\d+ rows?( affected)?\)$"
+IS_TOTAL = pl.col("cells").list.join("\n").str.contains(r"(?im)^\s*(grand |sub)?(totals?|sum)\b")
+"""True for a row that calls itself a total. It is one only if it is no record either."""
+
 _ROWS = pl.Schema({"line": pl.Int64(), "cells": pl.List(pl.String), "reason": pl.String()})
 
 Score = Callable[[Sequence[str]], int]
@@ -22,7 +28,7 @@ Score = Callable[[Sequence[str]], int]
 
 def plain(name: str) -> str:
     """A column's name without letter case, spaces or punctuation: `Job ID` and `job_id` are `jobid`."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def delimiter_of(file: InputFile, score: Score) -> str:
@@ -55,7 +61,7 @@ def rows(file: InputFile, delimiter: str) -> Iterator[pl.DataFrame]:
 def under_header(blocks: Iterable[pl.DataFrame], score: Score) -> tuple[list[str], Iterator[pl.DataFrame]]:
     """Find the header among blocks of rows. Gives its names, and the rows below it but for blank ones.
 
-    Repeats of the header go too, as from files joined end to end. A row with cells beyond the header's
+    Comments go too, and repeats of the header. A row with cells beyond the header's
     gains a reason, and so does one that stops short.
     """
     blocks = iter(blocks)
@@ -80,7 +86,8 @@ def _tidy(block: pl.DataFrame, header: list[str]) -> pl.DataFrame:
     cells, width = pl.col("cells"), len(header)
     named = [index for index, name in enumerate(header) if name][:2]
     repeat = pl.all_horizontal(cell(at).str.strip_prefix("\ufeff") == header[at] for at in named)
-    blank = ~cells.list.join("").str.contains(r"[^\s\x1a]")
+    comment = (cells.list.len() < width) & cell(0).str.starts_with("#").fill_null(False)
+    blank = cells.list.join("").str.contains(_FILLER) | comment
     block = block.filter(pl.col("reason").is_not_null() | ~(blank | repeat.fill_null(False)))
     count = cells.list.len()
     spilt = cells.list.slice(width).list.join("").str.strip_chars() != ""

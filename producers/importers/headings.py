@@ -47,10 +47,13 @@ NAMES = {
     "cpus": _count("cpu", "core", "cpucore", "vcpu", "vcore", "processor", "proc"),
     "nodes": _count("node"),
     "memory": "allocmem memory mem ram memreq reqmem",
+    "gpus_per_node": "gpupernode gpusperpod gpuperpod",
+    "cpus_per_node": "corespernode cpusperpod cpuperpod",
     "memory_per_node": "mempernode memorypernode memperpod",
     "gpu_model": "gpumodel gputype",
     "date": "date day since effectivedate validfrom",
 }
+RESOURCES = {"gpus": "gpu_milli", "cpus": "cpu_milli", "memory": "memory_mib"}
 _UNITS: dict[str, Units] = {
     "wait": {"": MILLISECONDS["s"], **MILLISECONDS},
     "duration": {"": MILLISECONDS["s"], **MILLISECONDS},
@@ -58,6 +61,8 @@ _UNITS: dict[str, Units] = {
     "memory_per_node": MIB,
     "gpus": THOUSANDTHS,
     "cpus": THOUSANDTHS,
+    "gpus_per_node": THOUSANDTHS,
+    "cpus_per_node": THOUSANDTHS,
     "nodes": {"": 1},
 }
 # A name may end in its unit, as `memory_gib` and `Duration (min)` do.
@@ -121,9 +126,9 @@ class Headings:
 
     def describe(self) -> str:
         if not self.header:
-            return "it is empty"
-        if any("\x00" in name or "\ufffd" in name for name in self.header):
-            return "its header is not text in this encoding (try --encoding utf-16 or cp1252)"
+            return "it has no header"
+        if any("\ufffd" in name for name in self.header):
+            return "its header is not text in this encoding (try --encoding cp1252)"
         listed = shorten(", ".join(map(repr, self.header)), 400, placeholder=" ...")
         return f"its columns are {listed}"
 

@@ -39,10 +39,10 @@ def read(file: InputFile) -> Iterator[Batch]:
 
 def _explain(text: str) -> str:
     try:
-        json.loads(text)
+        json.loads(text, parse_constant=int)  # NaN is not JSON
     except (ValueError, RecursionError):
-        return "it is not one whole JSON object"
-    return "its topic is not jobs, samples or capacity"
+        return "it is not valid JSON"
+    return "it is not an object whose topic is jobs, samples or capacity"
 
 
 def _note_strangers(file: InputFile, kind: Kind, lines: pl.DataFrame) -> None:
@@ -90,7 +90,7 @@ def _value(field: dict[str, Any], dtype: pl.DataType) -> tuple[pl.Expr, str | No
     text = pl.col(field["name"])
     avro = field["type"][-1] if isinstance(field["type"], list) else field["type"]
     if isinstance(avro, dict) and (symbols := avro.get("symbols")):
-        word = text.str.to_lowercase()
+        word = text.str.strip_chars().str.to_lowercase()
         return pl.when(word.is_in(symbols)).then(word), f"is not one of {', '.join(symbols)}"
     if dtype == pl.Int64:
         return text.str.strip_suffix(".0").cast(pl.Int64, strict=False), "is not a whole number"

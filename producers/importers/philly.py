@@ -9,9 +9,9 @@ from typing import Any
 import polars as pl
 
 from jobmeter.producers.importers.reading import Batch, InputFile, refusals
+from jobmeter.producers.importers.states import OUTCOMES, meanings
 from jobmeter.schemas.frames import JOBS
 
-_OUTCOMES = {"pass": "succeeded", "failed": "failed", "killed": "cancelled"}
 _TIMES = ["submitted_time", "start_time", "end_time"]
 _COLUMNS = {
     "line": pl.Int64,
@@ -37,7 +37,8 @@ def read(file: InputFile) -> Iterator[Batch]:
         if index == 0 and not rows:
             raise file.error(f"it is not a Philly job log: in its first entry, {faults[1]}. Check --format.")
         table = file.times.read(pl.DataFrame(rows, _COLUMNS, orient="row"), _TIMES)
-        yield Batch(JOBS, _records(table), place="job")
+        outcome = meanings(file, table["status"])
+        yield Batch(JOBS, _records(table.with_columns(outcome=outcome)), place="job")
         yield refusals(JOBS, faults, "job")
 
 
@@ -68,7 +69,7 @@ def _listed(value: object) -> list[object]:
 
 
 def _records(table: pl.DataFrame) -> pl.DataFrame:
-    outcome = pl.col("status").str.to_lowercase().replace_strict(_OUTCOMES, default=None)
+    outcome = pl.when(pl.col("outcome").is_in(OUTCOMES)).then("outcome")
     started, ended, last = pl.col("start_time"), pl.col("end_time"), pl.col("last")
     latest = pl.max_horizontal(_TIMES)
     # An attempt with no end was still running when the trace stopped, unless another follows it.

@@ -24,7 +24,7 @@ from jobmeter.producers.importers.times import Times
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import Kind
 
-BLOCK_CHARACTERS = 16 << 20
+BLOCK_CHARACTERS = 8 << 20
 MAX_LINE_CHARACTERS = 1 << 20
 JSON_ITEMS = 5000
 
@@ -58,8 +58,8 @@ class Batch:
     """Rows that are sound but give no record."""
     place: str = "line"
     """What `line` counts, from 1: "job" in a JSON list, or "row" in a sheet."""
-    arrays: bool = False
-    """True if the tasks of an array may share a `job_id`, for `arrays.tell_apart` to sort out."""
+    loose_keys: bool = False
+    """True if a `job_id` is only `ID@SUBMISSION`, for `identity` to settle against the store."""
 
 
 def refusals(kind: Kind, reasons: Mapping[int, str], place: str = "line") -> Batch:
@@ -95,6 +95,8 @@ class InputFile:
             self._content = cast(IO[bytes], gzip.GzipFile(fileobj=stored, mode="rb"))
             stored.seek(0)
         self.source = self._fingerprint()
+        if not self.head(1):
+            raise self.error("it is empty. Export it again.")
 
     @property
     def share_read(self) -> float:
@@ -136,6 +138,10 @@ class InputFile:
         first = 1
         with self.text() as text:
             while block := text.read(BLOCK_CHARACTERS) + text.readline(MAX_LINE_CHARACTERS + 1):
+                if first == 1 and "\0" in block[:64]:
+                    raise self.error(
+                        "it is not text in this encoding. Try --encoding utf-16, or check --format."
+                    )
                 lines = pl.Series("text", [block.removesuffix("\n")]).str.split("\n")[0].alias("text")
                 if (long := (lines.str.len_chars() > MAX_LINE_CHARACTERS).arg_true()).len():
                     raise self.error(
@@ -148,6 +154,7 @@ class InputFile:
 
     def json_items(self, prefix: str) -> Iterator[list[tuple[int, Any]]]:
         """Blocks of the values at an ijson prefix, such as `jobs.item`, numbered from 1."""
+        self.times.place = "entry"
         with self.text() as text:
             items = enumerate(ijson.items(_Utf8(text), prefix, use_float=True, multiple_values=True), 1)
             try:

@@ -1,36 +1,27 @@
 """`--format csv`: a table with a row for each job, or a table of dated quotas.
 
 A job's key is its id with the second of its submission, since schedulers reuse ids. Rows that share
-a key are sorted out by `arrays`.
+a key are sorted out by `identity`. An allocation's key is the id with the second of its start.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 
 import polars as pl
 
 from jobmeter.producers.importers import quotas
-from jobmeter.producers.importers.delimited import plain
-from jobmeter.producers.importers.headings import NAMES, Headings
+from jobmeter.producers.importers.delimited import IS_TOTAL
+from jobmeter.producers.importers.headings import NAMES, RESOURCES, Headings
 from jobmeter.producers.importers.numbers import Numbers, whole
 from jobmeter.producers.importers.reading import Batch, InputFile, fault, refusing
+from jobmeter.producers.importers.states import meanings
 from jobmeter.producers.importers.tables import read_table
 from jobmeter.schemas.frames import JOBS
 from jobmeter.schemas.units import SECOND_MS
 
-_STATES = {
-    state: meaning
-    for meaning, states in {
-        "succeeded": "completed complete succeeded success successful pass passed done finished ok cd",
-        "failed": "failed fail failure error timeout timedout outofmemory outofme oom nodefail bootfail "
-        "deadline preempted evicted lost f to nf",
-        "cancelled": "cancelled canceled killed aborted stopped revoked ca",
-        "live": "running suspended completing r pending queued waiting held submitted pd",
-    }.items()
-    for state in states.split()
-}
 _TIMES = ["submitted", "started", "ended"]
-_AMOUNTS = ["gpus", "cpus", "memory", "memory_per_node"]
+_AMOUNTS = [*RESOURCES, *(f"{name}_per_node" for name in RESOURCES)]
 _NUMBERS = [*_AMOUNTS, "nodes", "wait", "duration"]
 _TEXTS = ["name", "cluster", "user", "account", "queue", "namespace", "gpu_model"]
 
@@ -47,7 +38,10 @@ def read(file: InputFile) -> Iterator[Batch]:
     _choose_columns(file, headings, first)
     for block in chain([] if first is None else [first], table.blocks):
         rows = _parse(file, headings, numbers, headings.take(block))
-        yield Batch(JOBS, _records(rows), place=table.place, arrays="attempt" not in headings.found)
+        timeless = rows.select(pl.coalesce(_TIMES).is_null()).to_series()
+        totals = block.filter(timeless).filter(IS_TOTAL)["line"]
+        records = _records(rows.filter(~pl.col("line").is_in(totals.implode())))
+        yield Batch(JOBS, records, len(totals), table.place, loose_keys="attempt" not in headings.found)
 
 
 def _choose_columns(file: InputFile, headings: Headings, first: pl.DataFrame | None) -> None:
@@ -59,15 +53,19 @@ def _choose_columns(file: InputFile, headings: Headings, first: pl.DataFrame | N
             theirs = headings.found[name].name
             found.remove(name)
             file.note(f"{theirs} states no unit. To count it, say which, as in --map {name}_mib={theirs}.")
-    if not {"memory_per_node", "nodes"} <= found or "memory" in found:
-        found -= {"memory_per_node", "nodes"}
+    found -= {f"{name}_per_node" for name in RESOURCES if name in found or "nodes" not in found}
+    if not any(name.endswith("_per_node") for name in found):
+        found.discard("nodes")
     if "started" in found:
         found.discard("wait")
+    # GPUs under a name that we lack must not pass for none.
+    hinted = any(re.search(r"(?i)gpu|[gt]res\b", name) for name in headings.header)
     needs = {
         "job_id": "job_id" in found,
         "started": "started" in found or {"submitted", "wait"} <= found or {"ended", "duration"} <= found,
         "ended": "ended" in found or "duration" in found,
-        "gpus": not found.isdisjoint(_AMOUNTS) or "gpus" in dict(file.options.mapping),
+        "gpus": not found.isdisjoint(["gpus", "gpus_per_node"] if hinted else _AMOUNTS)
+        or ("gpus", "") in file.options.mapping,
     }
     if missing := [name for name, met in needs.items() if not met]:
         raise file.error(
@@ -75,6 +73,8 @@ def _choose_columns(file: InputFile, headings: Headings, first: pl.DataFrame | N
             f"Name each, as in --map {missing[0]}=COLUMN, or check --format."
         )
     headings.keep([name for name in NAMES if name in found])
+    if "submitted" not in found:
+        file.note("No column is the submission, so a job counts as submitted when it starts.")
     if "vc" not in found:
         file.note("The account is the VC." if "account" in found else "No column is the VC; see --map.")
 
@@ -82,32 +82,26 @@ def _choose_columns(file: InputFile, headings: Headings, first: pl.DataFrame | N
 def _parse(file: InputFile, headings: Headings, numbers: Numbers, rows: pl.DataFrame) -> pl.DataFrame:
     """Every column of `NAMES`, as numbers where it holds them, with the times that follow from others."""
     found = headings.found
+    if rows["job_id"].str.contains(r"^[\d_+]+\.(batch|extern)$").any():
+        raise file.error("it has Slurm's job steps, which would count as jobs. Use --format sacct.")
     rows = numbers.read(rows, headings.units([name for name in _NUMBERS if name != "duration"]))
+    for name in _AMOUNTS:
+        if name in found and rows.select((pl.col(name).is_null() & pl.col("reason").is_null()).any()).item():
+            file.note(f"Where {found[name].name} has no value, a job holds none.")
     if "duration" in found:
         # Where both ends are known, the duration only helps with the autumn hour.
         timed = numbers.read(rows, headings.units(["duration"]))
         ends = [pl.col(name).is_not_null() if name in found else pl.lit(False) for name in _TIMES[1:]]
         rows = timed.with_columns(reason=pl.when(*ends).then(rows["reason"]).otherwise("reason"))
-    rows = rows.with_columns(
-        pl.lit(None, pl.Float64 if name in _NUMBERS else pl.Int64 if name in _TIMES else pl.String).alias(
-            name
-        )
-        for name in NAMES
-        if name not in found
-    )
+    absent = {name: pl.Float64 if name in _NUMBERS else pl.String for name in NAMES if name not in found}
+    rows = rows.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in absent.items())
     wait, duration = whole(pl.col("wait")), whole(pl.col("duration"))
     rows = file.times.read(rows, _TIMES, duration)
-
-    states = {
-        state: _STATES.get(plain(state.split(" by ")[0])) for state in rows["state"].drop_nulls().unique()
-    }
-    if strange := sorted(state for state, meaning in states.items() if meaning is None):
-        file.note(f"These states count as neither success nor failure: {', '.join(strange[:5])[:200]}.")
     started = pl.col("started")
     if "started" not in found:
         started = pl.coalesce(pl.col("submitted") + wait, pl.col("ended") - duration)
     return rows.with_columns(
-        state=pl.col("state").replace_strict(states, default=None, return_dtype=pl.String),
+        state=meanings(file, rows["state"]),
         started=started,
         ended=pl.coalesce("ended", started + duration),
     )
@@ -145,9 +139,7 @@ def _records(rows: pl.DataFrame) -> pl.DataFrame:
         job_id=key,
         allocation_id=pl.when(started.is_null())
         .then(pl.lit(""))
-        .when(retried)
-        .then(pl.format("{}/{}@{}", key, "attempt", started // SECOND_MS))
-        .otherwise(key),
+        .otherwise(pl.format("{}@{}", number, started // SECOND_MS)),
         event=pl.when(over)
         .then(pl.lit("finished"))
         .when(started.is_null())
@@ -162,7 +154,9 @@ def _records(rows: pl.DataFrame) -> pl.DataFrame:
         finished_at=pl.when(over).then(pl.coalesce(ended, submitted)),
         outcome=outcome,
         allocation_outcome=pl.when(started.is_not_null()).then(outcome),
-        gpu_milli=whole(col("gpus")).fill_null(0),
-        cpu_milli=whole(col("cpus")).fill_null(0),
-        memory_mib=whole(pl.coalesce("memory", col("memory_per_node") * col("nodes"))).fill_null(0),
+        sample_key=number,
+        **{
+            amount: whole(pl.coalesce(name, col(f"{name}_per_node") * col("nodes"))).fill_null(0)
+            for name, amount in RESOURCES.items()
+        },
     )

@@ -31,8 +31,8 @@ def read(file: InputFile) -> Iterator[Batch]:
     held = None  # the last job of a block, whose lines may go on in the next
     for lines in file.lines():
         rows = _fields(lines) if held is None else pl.concat([held, _fields(lines)])
-        runs = rows["number"].rle_id()
-        held = rows.filter(runs == runs.max())
+        job = pl.col("number").rle_id()
+        held = rows.filter(job == job.max())
         yield from _batches(file, rows.head(rows.height - held.height), origin_at)
     if held is not None:
         yield from _batches(file, held, origin_at)
@@ -65,7 +65,7 @@ def _fields(lines: pl.DataFrame) -> pl.DataFrame:
     rows = refusing(
         rows,
         pl.when(cells.list.len() != len(_FIELDS)).then(
-            pl.format("it has {} fields, not 18", cells.list.len())
+            pl.format("it should have 18 fields, and has {}", cells.list.len())
         ),
         *(
             pl.when(~(figure.is_finite() & ((figure >= 0) | (figure == -1))).fill_null(False)).then(

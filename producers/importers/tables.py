@@ -86,7 +86,16 @@ def _workbook(file: InputFile, score: Score) -> Iterator[pl.DataFrame]:
 
 
 def _cells(book: fastexcel.ExcelReader, name: str, rows: int | None = None) -> pl.DataFrame:
-    return book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes="string").to_polars()
+    """A formula that failed must not pass for an empty cell."""
+    sheet = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes="string")
+    batch, errors = sheet.to_arrow_with_errors()
+    places = pl.DataFrame(
+        [error.position for error in (errors.errors if errors else [])], ["row", "column"], orient="row"
+    )
+    table = pl.DataFrame(batch)
+    for (column,), own in places.group_by("column"):
+        table = table.with_columns(table[:, column].scatter(own["row"].sort(), "#ERROR!"))
+    return table
 
 
 def _sheet_name(file: InputFile, book: fastexcel.ExcelReader, score: Score) -> str:

@@ -8,7 +8,7 @@ import polars as pl
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
-UNSET = ["", "-", "0", "-1", "n/a", "#n/a", "na", "nan", "nat", "none", "null", "unknown", "\\n"]
+UNSET = ["", "-", "0", "-1", "n/a", "na", "nan", "nat", "none", "null", "unknown", "\\n"]
 """How files say that there is no value, in lower case."""
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -34,6 +34,7 @@ class Times:
     def __init__(self, file_name: str, timezone: str, date_order: str | None = None) -> None:
         self.timezone = timezone
         self.zone_assumed = False
+        self.place = "line"
         self._file_name = file_name
         self._order = date_order
 
@@ -186,7 +187,7 @@ class Times:
                 "can be read in more than one way" if fitting else "and other dates are in different orders"
             )
             raise JobmeterError(
-                f"{self._file_name}: line {line}: the date in '{text}' {cause}. "
+                f"{self._file_name}: {self.place} {line}: the date in '{text}' {cause}. "
                 "Say --date-order dmy if the day comes first, mdy if the month does, or ymd."
             )
         if len(fitting) == 1:

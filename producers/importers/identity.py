@@ -1,13 +1,17 @@
-"""The tasks of a job array, where a table gives them all one id and one submission time.
+"""Which job a table's row is, where its key `ID@SUBMISSION` does not settle that.
 
-Tasks are numbered `KEY`, `KEY#2` and so on. Two files may each hold some of them, so a task first
-looks for itself among the stored ones:
+The tasks of an array may all have one key. They are numbered `KEY`, `KEY#2` and so on. Two files may
+each hold some of them, so a task first looks for itself among the stored ones:
 
     stored   KEY 10:00-11:00    KEY#2 10:00-running
     file     10:00-12:00 is KEY#2, which has now ended;  10:30-11:30 is new, and becomes KEY#3
+
+And a collector may know the job under a key of its own, which the row then takes.
 """
 
 import polars as pl
+
+from jobmeter.schemas.units import SECOND_MS
 
 _TIMES = ["started_at", "ended_at"]
 _TRAITS = [*_TIMES, "finished_at", "name", "user", "gpu_milli", "cpu_milli", "memory_mib"]
@@ -56,14 +60,39 @@ def tell_apart(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFram
         "row", "key", pl.col("number").fill_null(0) + pl.int_range(1, pl.len() + 1).over("key")
     )
     tasks = pl.concat([*numbered, fresh])
-    later = tasks.filter(pl.col("number") > 1).sort("row")
-    ids = (
-        records["job_id"]
-        .clone()
-        .scatter(later["row"], later.select(pl.format("{}#{}", "key", "number")).to_series())
+    suffixes = tasks.filter(pl.col("number") > 1).select("row", suffix=pl.format("#{}", "number"))
+    ids = pl.col("job_id", "allocation_id")
+    return (
+        records.with_row_index("row")
+        .join(suffixes, on="row", how="left", maintain_order="left")
+        .with_columns(pl.when(ids != "").then(ids + pl.col("suffix").fill_null("")).otherwise(ids))
+        .drop("row", "suffix")
+    ), tasks.height
+
+
+def adopt_keys(records: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """Take the keys of a job that another kind of source stored with the same id and submission."""
+    job_id, start = pl.col("job_id"), pl.col("started_at") // SECOND_MS
+    others = stored.filter(~job_id.str.contains(r"@\d+(#\d+)?$")).select(
+        job_id=pl.format("{}@{}", job_id.str.extract("^([^/@]*)"), pl.col("submitted_at") // SECOND_MS),
+        start=start,
+        their_job=job_id,
+        their_allocation="allocation_id",
     )
-    allocation = pl.when(pl.col("allocation_id") == "").then("allocation_id").otherwise(ids)
-    return records.with_columns(job_id=ids, allocation_id=allocation), tasks.height
+    if others.is_empty():
+        return records
+    jobs = others.group_by("job_id").agg(pl.col("their_job").min())
+    runs = others.group_by("job_id", "start").agg(pl.col("their_allocation").min())
+    return (
+        records.with_columns(start=start)
+        .join(jobs, on="job_id", how="left", maintain_order="left")
+        .join(runs, on=["job_id", "start"], how="left", maintain_order="left")
+        .with_columns(
+            job_id=pl.coalesce("their_job", "job_id"),
+            allocation_id=pl.coalesce("their_allocation", "allocation_id"),
+        )
+        .select(records.columns)
+    )
 
 
 def _arrays(rows: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:

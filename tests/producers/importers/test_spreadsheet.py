@@ -1,0 +1,229 @@
+import gzip
+import io
+from datetime import datetime
+
+import openpyxl
+import polars as pl
+import pytest
+
+from jobmeter.producers.importers import reading, tables
+from jobmeter.schemas.errors import JobmeterError
+from tests.events import at
+from tests.imports import read, write
+
+HEADER = "job_id,user,team,gpus,memory_gib,state,submit_time,start_time,end_time\n"
+ADA = "7,ada,vision,0.5,1200.5,COMPLETED,2026-03-14 09:00:00,2026-03-14 09:05:00,2026-03-14 19:00:00\n"
+JOSE = "8,josé,speech,8,64,CANCELLED by 12,2026-03-15 23:00:00,,\n"
+CLEAN = HEADER + ADA + JOSE
+
+
+def with_gpus(*amounts, mark=";"):
+    rows = (f"{n}{mark}{amount}{mark}2026-03-14{mark}2026-03-15\n" for n, amount in enumerate(amounts))
+    return mark.join(["id", "gpus", "start", "end\n"]) + "".join(rows)
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def typed():
+    return pl.read_csv(CLEAN.encode(), try_parse_dates=True)
+
+
+def test_obvious_names_need_no_map():
+    ran, dropped = read(CLEAN).jobs
+    assert (ran["vc"], ran["user"], ran["gpu_milli"], ran["memory_mib"]) == ("vision", "ada", 500, 1_229_312)
+    assert (ran["started_at"], ran["ended_at"]) == (at("2026-03-14 09:05"), at("2026-03-14 19:00"))
+    assert (ran["outcome"], ran["observed_at"]) == ("succeeded", ran["ended_at"])
+    assert (dropped["outcome"], dropped["allocation_id"], dropped["started_at"]) == ("cancelled", "", None)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";").replace("0.5;1200.5", "0,5;1.200,5"),
+        CLEAN.replace(",", "\t").replace("1200.5", "1 200.5"),
+        "Jobs, March\n\n" + HEADER + "\n,,,,\n" + ADA + "# checked\n" + JOSE + "Total,,,8.5,,,,,\n",
+        "Job ID , User,TEAM,GPUs,Memory (GB),Status,Submitted,Started,Finished,\n" + ADA + JOSE.rstrip(),
+        "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+        HEADER + ADA + "\ufeff" + HEADER + JOSE,
+        CLEAN.replace("2026-03-14", "14/03/2026").replace("2026-03-15", "15/03/2026"),
+        gzip.compress(CLEAN.encode()),
+    ],
+    ids=range(10),
+)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(saved):
+    found = read(saved)
+    assert (found.jobs, found.refused) == (read(CLEAN).jobs, {})
+
+
+def test_parquet_reads_as_its_text_does():
+    table = typed().with_columns(
+        pl.col("start_time").dt.replace_time_zone("UTC").dt.convert_time_zone("Asia/Tokyo"),
+        pl.col("job_id").cast(pl.Float64),
+        nested=pl.concat_list("gpus"),
+    )
+    table.write_parquet(path := write("jobs.parquet", ""))
+    assert read(path).jobs == read(CLEAN).jobs
+    with pytest.raises(JobmeterError, match="not whole Parquet"):
+        read(path.read_bytes()[:-20])
+
+
+def test_a_workbook_reads_as_its_text_does_from_the_sheet_that_has_a_header():
+    saved = workbook(Notes=[["About"]], Jobs=[["March"], [], typed().columns, *typed().rows()], Empty=[])
+    assert read(saved).jobs == read(CLEAN).jobs
+
+
+def test_two_likely_sheets_need_a_choice():
+    names, first, second = typed().columns, *typed().rows()
+    saved = workbook(March=[names, first], April=[names, second])
+    with pytest.raises(JobmeterError, match=r"'March', 'April'.*--sheet"):
+        read(saved)
+    assert [job["user"] for job in read(saved, sheet="April").jobs] == ["josé"]
+
+
+def test_a_failed_formula_is_refused_with_its_row():
+    day = datetime.fromisoformat("2026-03-14")
+    found = read(workbook(Jobs=[[], [None, "id", "gpus", "start", "end"], [None, 1, "#DIV/0!", day, day]]))
+    assert found.refused == {3: "gpus '#ERROR!' is not a number"}
+
+
+def test_a_workbook_too_large_for_memory_is_refused_unread(monkeypatch):
+    monkeypatch.setattr(tables, "MAX_WORKBOOK_BYTES", 1000)
+    with pytest.raises(JobmeterError, match="Save it as CSV"):
+        read(workbook(Jobs=[["id"]]))
+
+
+@pytest.mark.parametrize("block", [40, 1 << 20])
+def test_bad_rows_keep_their_line_numbers_and_cost_only_themselves(monkeypatch, block):
+    monkeypatch.setattr(reading, "BLOCK_CHARACTERS", block)
+    rows = [
+        ADA.replace("ada", '"two\nlines"'),
+        ADA.replace("0.5", "many"),
+        ADA.replace("ada", '"open'),
+        "9,cut\n",
+        ADA.replace("ada", "a,b"),
+        ADA.replace("19:00", "08:00"),
+        ADA.replace(",2026-03-14 19:00:00", ","),
+        ADA.replace("7,", "1.4E+07,"),
+        JOSE,
+    ]
+    found = read(HEADER + "".join(rows))
+    assert [job["user"] for job in found.jobs] == ["two\nlines", "josé"]
+    assert found.refused == {
+        4: "gpus 'many' is not a number",
+        5: "it has a quotation mark that does not close its cell",
+        6: "it has 2 cells where the header has 9",
+        7: "it has 10 cells where the header has 9",
+        8: "it ends before it starts",
+        9: "it is over but has no end",
+        10: "job_id '1.4E+07' has been rounded by a spreadsheet",
+    }
+
+
+def test_a_number_that_reads_two_ways_is_settled_by_others_or_by_the_option():
+    def first(*amounts, mark=";", **options):
+        return read(with_gpus(*amounts, mark=mark), **options).jobs[0]["gpu_milli"]
+
+    with pytest.raises(JobmeterError, match=r"line 2: gpus '1,024'.*--decimal"):
+        first("1,024")
+    with pytest.raises(JobmeterError, match="--decimal"):
+        first("1.024")
+    assert first("1,024", decimal=".") == first("1,024", "0.5") == first("1.024", "0,5") == 1_024_000
+    assert first("1,024", decimal=",") == first("1,024", "0,5") == first("1.024", mark=",") == 1024
+
+
+def test_map_names_columns_and_units():
+    saved = "Nr,Karten,RAM,Beginn,Dauer,user\n1,2,3,2026-03-14 09:00,90,x\n"
+    with pytest.raises(JobmeterError, match=r"no column for job_id, started, ended, gpus.*'Karten'.*--map"):
+        read(saved)
+    pairs = {
+        "job_id": "nr",
+        "gpus": "Karten",
+        "memory_gib": "RAM",
+        "start": "Beginn",
+        "duration_min": "Dauer",
+    }
+    (job,) = read(saved, mapping=(*pairs.items(), ("user", ""))).jobs
+    assert (job["gpu_milli"], job["memory_mib"], job["user"]) == (2000, 3072, "")
+    assert job["ended_at"] == at("2026-03-14 10:30")
+    with pytest.raises(JobmeterError, match="no 'cards'"):
+        read(saved, mapping=(("cards", "Karten"),))
+    with pytest.raises(JobmeterError, match="names a column 'Cards'"):
+        read(saved, mapping=(("gpus", "Cards"),))
+
+
+def test_memory_counts_only_with_a_unit():
+    saved = "id,cpus,mem,submit,wait,elapsed\n1,2,{},2026-03-14,60,1-02:00:00\n"
+    (job,) = read(saved.format("1.5G")).jobs
+    assert (job["memory_mib"], job["ended_at"]) == (1536, at("2026-03-15 02:01"))
+    bare = read(saved.format("4000"))
+    assert bare.jobs[0]["memory_mib"] == 0
+    assert "--map memory_mib=mem" in bare.notes
+
+
+def test_a_running_jobs_end_is_only_its_last_sighting():
+    (job,) = read(HEADER + ADA.replace("COMPLETED", "RUNNING")).jobs
+    assert (job["ended_at"], job["finished_at"], job["observed_at"]) == (None, None, at("2026-03-14 19:00"))
+
+
+def test_an_unknown_state_is_named_and_keeps_its_hours():
+    found = read(HEADER + ADA.replace("COMPLETED", "Zombie"))
+    assert (found.jobs[0]["outcome"], found.jobs[0]["ended_at"]) == (None, at("2026-03-14 19:00"))
+    assert "'Zombie'" in found.notes
+
+
+def test_attempts_share_a_job():
+    saved = "id,attempt,gpus,start,end\n1,1,1,2026-03-14,2026-03-15\n1,2,1,2026-03-16,2026-03-17\n"
+    first, second = read(saved).jobs
+    assert first["job_id"] == second["job_id"]
+    assert first["allocation_id"] != second["allocation_id"]
+
+
+def test_another_encoding_is_named_and_then_read():
+    with pytest.raises(JobmeterError, match="--encoding"):
+        read(CLEAN.encode("utf-16"))
+    assert read(CLEAN.encode("utf-16"), encoding="utf-16").jobs == read(CLEAN).jobs
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "date,vision,speech,Total,remark\n2026-03-01,16,,24,new\n",
+        "Day;Team;GPUs\n01.03.2026;vision;16\n01.03.2026;total;24\n",
+    ],
+)
+def test_dated_quotas_are_read_in_either_layout(saved):
+    found = read(saved, timezone="Europe/Paris")
+    assert [(row["kind"], row["vc"], row["gpu_milli"], row["since"]) for row in found.capacity] == [
+        ("quota", "vision", 16_000, at("2026-03-01T00:00+01:00")),
+        ("total", "", 24_000, at("2026-03-01T00:00+01:00")),
+    ]
+    assert not found.refused
+
+
+def test_jobs_without_ids_are_not_taken_for_quotas():
+    with pytest.raises(JobmeterError, match="--map job_id"):
+        read("date,user,team,gpus\n2026-03-01,ada,vision,2\n")
+
+
+def test_gpus_under_an_unknown_name_do_not_pass_for_none():
+    saved = "id,cpus,nodes,{},start,end\n1,8,2,4,2026-03-14,2026-03-15\n"
+    with pytest.raises(JobmeterError, match="--map gpus="):
+        read(saved.format("GPU cards"))
+    assert read(saved.format("GPU cards"), mapping=(("gpus", ""),)).jobs[0]["gpu_milli"] == 0
+    assert read(saved.format("GPUs per node")).jobs[0]["gpu_milli"] == 8000
+
+
+def test_slurm_steps_are_not_billed_as_jobs():
+    with pytest.raises(JobmeterError, match="--format sacct"):
+        read(HEADER + ADA + ADA.replace("7,", "7.batch,"))
