@@ -13,6 +13,10 @@ test: .venv/installed
 test-browser test-install: test-%: .venv/installed
 	$(BIN)/pytest -m $*
 
+FAULTS ?= 200
+test-faults: .venv/installed
+	FAULTS=$(FAULTS) $(BIN)/pytest -m faults -s
+
 # The folders install inside the jobmeter package, and the checkers must see them there: in a tree of links.
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -137,11 +137,15 @@ class Kafka:
         [answer] = self._admin.describe_consumer_groups([self.topics.group(role)]).values()
         return bool(answer.result().members)
 
+    def group_connection(self) -> dict[str, Any]:
+        """For a group's member. The session is how long a killed one's partitions stand idle."""
+        return {"session.timeout.ms": 12_000, "heartbeat.interval.ms": 500} | self.connection
+
     def faust_connection(self) -> dict[str, Any]:
         """The same connection, in Faust's words."""
         import faust
 
-        option = self.connection.get
+        option = self.group_connection().get
         protocol, context = str(option("security.protocol", "")).upper(), None
         if protocol.endswith("SSL"):
             context = ssl.create_default_context(cafile=option("ssl.ca.location"))
@@ -157,7 +161,12 @@ class Kafka:
                 ssl_context=context,
             )
         brokers = [f"kafka://{broker}" for broker in self.connection["bootstrap.servers"].split(",")]
-        return {"broker": brokers, "broker_credentials": credentials}
+        return {
+            "broker": brokers,
+            "broker_credentials": credentials,
+            "broker_session_timeout": int(option("session.timeout.ms", 0)) / 1000,
+            "broker_heartbeat_interval": int(option("heartbeat.interval.ms", 0)) / 1000,
+        }
 
     def _places(self, kinds: Sequence[Kind], partition: int) -> list[TopicPartition]:
         return [TopicPartition(self.topics.of(kind), partition) for kind in kinds]

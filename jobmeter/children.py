@@ -32,6 +32,10 @@ class Child:
             start_new_session=True,  # Ctrl-C reaches only the parent, which stops its children in order
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def exit_code(self) -> int | None:
         """None while it runs."""
         return self._process.poll()

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from jobmeter.schemas.errors import JobmeterError
 
 # These log every reconnection and rebalance. What matters among that reaches us as an exception.
-_CHATTY = ("aiokafka", "clickhouse_connect", "faust", "librdkafka", "mode", "urllib3")
+_CHATTY = ("aiokafka", "asyncio", "clickhouse_connect", "faust", "librdkafka", "mode", "urllib3")
 _TIME = "%Y-%m-%dT%H:%M:%S%z"
 
 

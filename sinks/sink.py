@@ -31,8 +31,6 @@ _CONSUMER = {
     "auto.offset.reset": "earliest",
     "enable.partition.eof": True,  # the last offsets may be transaction markers, not messages
     "isolation.level": "read_uncommitted",  # as Faust reads
-    "session.timeout.ms": 12_000,
-    "heartbeat.interval.ms": 1000,
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 20,
 }

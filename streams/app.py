@@ -30,7 +30,8 @@ BATCH_WAIT_S = 0.2
 BATCH_FETCHES = 4
 TEND_EVERY_S = 0.25
 STALLED_AFTER_S = 2.0
-LEAVE_WITHIN_S = 10
+ANSWER_WITHIN_S = 20
+LEAVE_WITHIN_S = 5
 STUCK_AFTER_S = 600
 
 log = logging.getLogger(__name__)
@@ -75,8 +76,6 @@ class Worker:
             ConsumerScheduler=WholeFetches,
             consumer_auto_offset_reset="earliest",
             consumer_max_fetch_size=1 << 20,
-            broker_session_timeout=12.0,
-            broker_heartbeat_interval=1.0,
             broker_max_poll_interval=24 * 3600.0,  # waiting for the store is no reason to rebalance
             broker_commit_livelock_soft_timeout=365 * 24 * 3600.0,  # a quiet cluster commits nothing
             stream_buffer_maxsize=BATCH_FETCHES,
@@ -181,7 +180,11 @@ class Worker:
     def _on_consumer(self, generation: int, call: Callable[[Consumer], Any]) -> Any:
         if generation != self.app.consumer_generation_id:
             raise DeposedError
-        return asyncio.run_coroutine_threadsafe(call(cast(Consumer, self.app.consumer)), self._loop).result()
+        answer = asyncio.run_coroutine_threadsafe(call(cast(Consumer, self.app.consumer)), self._loop)
+        try:
+            return answer.result(ANSWER_WITHIN_S)
+        except TimeoutError:  # Faust's consumer thread can die with the connection, and tells nobody
+            raise JobmeterError("The stream worker lost Kafka. Check the broker.") from None
 
 
 class _Unparsed(faust.Schema[Any, Any]):

@@ -1,5 +1,6 @@
 """chDB on disk. It locks its folder to one process, so that process may serve the others."""
 
+import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -38,5 +39,7 @@ def _host(address_file: Path, serve: bool) -> Iterator[Connect]:
         tempfile.tempdir = str(scratch)
         stack.enter_context(closing(connect()))  # the engine stops whenever its last client closes
         if serve:
-            write_whole(address_file, stack.enter_context(closing(Gateway(path))).address)
+            write_whole(
+                address_file, stack.enter_context(closing(Gateway(path, secrets.token_hex(16)))).address
+            )
         yield connect

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -55,13 +55,12 @@ def host_or_join(
     lock = FileLock(private_folder(address_file.parent) / "lock", thread_local=False)
     began_s, told = time.monotonic(), False
     while True:
-        try:
-            lock.acquire(timeout=0.1)
+        with suppress(Timeout):
+            lock.acquire(timeout=0.05)
             break
-        except Timeout:
-            if address_file.exists():
-                yield join(address_file.read_text())
-                return
+        if address_file.exists():
+            yield join(address_file.read_text())
+            return
         if not told and time.monotonic() > began_s + 3:
             log.warning("Waiting for another jobmeter command to finish with %s.", address_file.parent)
             told = True

@@ -25,11 +25,11 @@ class Gateway(ThreadingHTTPServer):
 
     daemon_threads = False  # so that closing waits for queries in progress
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, path: Path, password: str, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
         self.path = path
         self.connections: set[socket.socket] = set()
-        login = f"jobmeter:{secrets.token_hex(16)}"
+        login = f"jobmeter:{password}"
         self.authorization = b"Basic " + base64.b64encode(login.encode())
         self.address = f"http://{login}@127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()

@@ -16,6 +16,8 @@ with reporting_errors():
     log_as(settings.log_format)
     try:
         import_module(f"{__package__}.{sys.argv[1]}").run(settings)
-    except JobmeterError as error:
-        logging.getLogger(f"jobmeter.{sys.argv[1]}").error("%s", error)
-        sys.exit(1)
+    except Exception as error:
+        logging.getLogger(f"jobmeter.{sys.argv[1]}").error(
+            "%s", error, exc_info=not isinstance(error, JobmeterError)
+        )
+        os._exit(1)  # whatever threads a library has left waiting

@@ -14,4 +14,4 @@ def wanted(settings: Settings) -> bool:
 def run(settings: Settings) -> None:
     with open_store(settings) as store, open_broker(settings) as kafka:
         sink = Sink(kafka.topics, store, kafka.publisher().publish, kafka.registry.incoming, kafka)
-        sink.run(kafka.connection, stop_signal())
+        sink.run(kafka.group_connection(), stop_signal())

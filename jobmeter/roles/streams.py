@@ -25,4 +25,5 @@ def run(settings: Settings) -> None:
             kafka.registry.incoming,
             settings.windowing,
         )
-        asyncio.run(serve(ports, kafka.faust_connection()))
+        # Not asyncio.run, which would wait for tasks that Faust leaves hanging after a failure.
+        asyncio.new_event_loop().run_until_complete(serve(ports, kafka.faust_connection()))

@@ -1,0 +1,158 @@
+"""A broker, a store, workers and sinks as separate processes, and the things that can go wrong with them."""
+
+import os
+import resource
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import clickhouse_connect
+import psutil
+from clickhouse_connect.driver.exceptions import ClickHouseError
+from confluent_kafka import KafkaException
+
+from jobmeter.children import Child
+from jobmeter.pipeline import ACCOUNTING
+from jobmeter.roles import SETTINGS_VARIABLE
+from jobmeter.schemas.frames import INPUTS
+from jobmeter.streams.owner import READ
+
+SCRIPT = Path(__file__).with_name("process.py")
+SESSION_S = 2
+
+
+class Installation:
+    def __init__(self, settings, folder, rng, outage_s):
+        self.settings, self.folder, self.rng, self.outage_s = settings, folder, rng, outage_s
+        self.log = (folder / "processes.log").open("ab")
+        self.members = {role: [] for role in ACCOUNTING}
+        self.environment = {}
+        port = settings.clickhouse.rpartition(":")[2]
+        (folder / "store-tmp").mkdir()
+        self.store = self.start("store", folder / "store", port, TMPDIR=str(folder / "store-tmp"))
+        self.kafka = None
+
+    def start(self, *arguments, **environment):
+        (self.folder / "tmp").mkdir(exist_ok=True)
+        own = {
+            SETTINGS_VARIABLE: self.settings.model_dump_json(exclude_unset=True),
+            "TMPDIR": str(self.folder / "tmp"),
+        }
+        line = [sys.executable, "-P", SCRIPT, *arguments]
+        return Child(
+            arguments[0], list(map(str, line)), os.environ | own | self.environment | environment, self.log
+        )
+
+    def close(self):
+        for child in [*self.members["streams"], *self.members["sink"], self.store]:
+            child.stop(within_s=0)
+        self.log.close()
+
+    def supervise(self, seconds=0.0):
+        """Restart whatever has died, as an orchestrator would."""
+        deadline_s = time.monotonic() + seconds
+        while True:
+            for child in self.members["streams"] + self.members["sink"]:
+                if child.exit_code() is not None:
+                    child.stop()
+                    child.start()
+            if time.monotonic() >= deadline_s:
+                return
+            time.sleep(0.1)
+
+    def until(self, done, within_s=180):
+        deadline_s = time.monotonic() + within_s
+        while time.monotonic() < deadline_s:
+            with suppress(KafkaException, ClickHouseError):
+                if done():
+                    return
+            self.supervise(0.2)
+        raise AssertionError(f"no progress; see {self.log.name}")
+
+    def store_answers(self):
+        return clickhouse_connect.get_client(dsn=self.settings.clickhouse, compress=False).command("SELECT 1")
+
+    def caught_up(self):
+        lags = self.kafka.lag("sink", INPUTS) | {
+            ("streams", *at): lag for at, lag in self.kafka.lag("streams", READ).items()
+        }
+        return all(done >= end for done, end in lags.values())
+
+    def resize(self, count):
+        for role, members in self.members.items():
+            members += [self.start(role) for _ in range(count - len(members))]
+            while len(members) > count:
+                members.pop().close()
+
+    def send(self, child, number):
+        with suppress(ProcessLookupError):
+            if child.exit_code() is None:
+                os.kill(child.pid, number)
+
+    def any_member(self, role=None):
+        return self.rng.choice(self.members[role or self.rng.choice(ACCOUNTING)])
+
+    # Each fault is a generator. Events are sent at its `yield`.
+    def kill(self):
+        yield
+        self.supervise(self.rng.random())
+        self.send(self.any_member(), signal.SIGKILL)
+
+    def kill_between_write_and_commit(self):
+        for member in self.members[self.rng.choice(ACCOUNTING)]:
+            self.send(member, signal.SIGUSR1)
+        yield
+
+    def kill_during_rebuild(self):
+        environment = {"JOBMETER_CLICKHOUSE": self.settings.clickhouse}
+        rebuild = Child(
+            "rebuild", [sys.executable, "-m", "jobmeter", "rebuild"], os.environ | environment, self.log
+        )
+        yield
+        self.supervise(0.5 + 2 * self.rng.random())
+        rebuild.stop(within_s=0)
+
+    def pause_past_the_session(self):
+        zombie = self.any_member()
+        yield
+        self.supervise(self.rng.random() / 2)
+        self.send(zombie, signal.SIGSTOP)
+        yield
+        self.supervise(SESSION_S + 2)
+        self.send(zombie, signal.SIGCONT)
+
+    def grow_or_shrink(self):
+        yield
+        self.resize(3 if len(self.members["sink"]) == 1 else 1)
+
+    def delete_local_state(self):
+        for scratch in (self.folder / "tmp").iterdir():
+            shutil.rmtree(scratch, ignore_errors=True)
+        yield
+        self.send(self.any_member("streams"), signal.SIGKILL)
+
+    def restart_broker(self):
+        yield
+        self.kafka.child.stop(within_s=0)
+        self.kafka.child.start()
+
+    def take_store_away(self):
+        yield
+        self.supervise(self.rng.random() / 2)
+        self.store.stop(within_s=0)
+        yield
+        self.supervise(self.outage_s)
+        self.outage_s = min(self.outage_s, 3)  # one long outage is enough
+        self.store.start()
+
+    def fill_the_disk(self):
+        """No file of the store's may grow past a few hundred bytes, so writes fail part way."""
+        store = psutil.Process(self.store.pid)
+        _, hard = limits = store.rlimit(resource.RLIMIT_FSIZE)
+        store.rlimit(resource.RLIMIT_FSIZE, (self.rng.choice([300, 6000]), hard))
+        yield
+        self.supervise(2)
+        store.rlimit(resource.RLIMIT_FSIZE, limits)
