@@ -73,7 +73,7 @@ def import_(
     ] = False,
 ) -> None:
     """Import history from files, or from Prometheus. Importing the same again changes nothing."""
-    particular = {
+    particular: dict[str, dict[str, object]] = {
         "csv": {"--map": maps, "--sheet": sheet, "--decimal": decimal},
         "sacct": {"--columns": columns},
         "prometheus": {"--from": first, "--to": last},

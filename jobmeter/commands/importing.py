@@ -84,7 +84,7 @@ class Import:
 
     def deliver(self, store: Store, send: Callable[[Poll], None]) -> Iterator[float]:
         """Send every staged record, yielding the share done."""
-        total, done = sum(counts["records"].sum() for counts in self.staging.counts.values()), 0
+        total, done = sum(int(counts["records"].sum()) for counts in self.staging.counts.values()), 0
         for (kind, cluster), counts in self.staging.counts.items():
             source = self.sources[cluster] = usable_source(store, cluster, self.source)
             stored = known.counts(store, kind, cluster, counts["bucket"].to_list())

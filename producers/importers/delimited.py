@@ -69,7 +69,7 @@ def under_header(blocks: Iterable[pl.DataFrame], score: Score) -> tuple[list[str
     while first.height < 2 * MAX_QUOTED_LINES and (block := next(blocks, None)) is not None:
         first = pl.concat([first, block])
     top = [[(cell or "").strip() for cell in row] for row in first["cells"].head(HEADER_WITHIN).to_list()]
-    if not top:
+    if not any(map(any, top)):
         return [], iter([])
     at = max(range(len(top)), key=lambda index: (score(top[index]), sum(map(bool, top[index]))))
     header = top[at]

@@ -78,11 +78,12 @@ def adopt_keys(records: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
         start=start,
         their_job=job_id,
         their_allocation="allocation_id",
+        their_key="sample_key",
     )
     if others.is_empty():
         return records
     jobs = others.group_by("job_id").agg(pl.col("their_job").min())
-    runs = others.group_by("job_id", "start").agg(pl.col("their_allocation").min())
+    runs = others.group_by("job_id", "start").agg(pl.col("their_allocation", "their_key").min())
     return (
         records.with_columns(start=start)
         .join(jobs, on="job_id", how="left", maintain_order="left")
@@ -90,6 +91,7 @@ def adopt_keys(records: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             job_id=pl.coalesce("their_job", "job_id"),
             allocation_id=pl.coalesce("their_allocation", "allocation_id"),
+            sample_key=pl.coalesce("their_key", "sample_key"),
         )
         .select(records.columns)
     )

@@ -11,7 +11,7 @@ from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 Units = Mapping[str, float]
 """What a suffix multiplies a number by. "" is for a number without one."""
 
-THOUSANDTHS: Units = {"": 1000}
+THOUSANDTHS: Units = {"": 1000, "m": 1, "milli": 1}
 
 _BYTES: dict[str, float] = {"b": 1, "bytes": 1} | {
     letter + ending: 1024**power for power, letter in enumerate("kmgt", 1) for ending in ("", "b", "ib")
@@ -106,7 +106,9 @@ class Numbers:
         scale = pl.col("suffix").replace_strict(dict(units), default=None, return_dtype=pl.Float64)
         value = number.cast(pl.Float64, strict=False) * scale
         if "ms" in units:
-            clock = pl.col("text").str.extract_groups(_CLOCK)
+            # A workbook's cell of hours and minutes arrives as a time just after 1899.
+            days = pl.col("text").str.replace("^1899-12-3[01]", "").str.replace(r"^1900-01-(\d\d)", "${1}-")
+            clock = days.str.extract_groups(_CLOCK)
             total = pl.sum_horizontal(
                 clock.struct[part].cast(pl.Float64, strict=False) * length
                 for part, length in _CLOCK_MS.items()

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import sys
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -13,6 +14,7 @@ from jobmeter.producers.importers import reading, staging
 from jobmeter.sinks.retention import SEALED
 from tests.events import at, gpu_sample, jobs, load, run, sighting
 from tests.imports import report, totals, write
+from tests.producers.collectors.fakes import Server
 
 HEADER = "job_id,user,vc,gpus,submit_time,start_time,end_time\n"
 PHILLY = "philly/cluster_job_log_2017-10-07.json"
@@ -34,6 +36,7 @@ def events(name, *records):
 
 def counts(done):
     """Read, new, already known and refused, for each file."""
+    assert done.stdout, done.stderr
     found = re.findall(r"(\d+) \w+ read (\d+) new (\d+) already known (\d+) ", done.stdout.replace(",", ""))
     return [tuple(map(int, numbers)) for numbers in found]
 
@@ -216,3 +219,16 @@ def test_kafka_gives_the_same_report_as_a_direct_import_beside_a_running_pipelin
         reports[usage.pop("cluster")].append(usage)
     assert reports["kafka"] == reports["direct"]
     assert totals(jobmeter) == (904, 65_749.90)
+
+
+def test_prometheus_history_joins_the_jobs_of_a_table(jobmeter):
+    started_s = at("2025-03-01 10:00") // 1000
+    labels = {"__name__": "DCGM_FI_DEV_GPU_UTIL", "UUID": "card", "hpc_job": "1"}
+    series = {"metric": labels, "values": [[started_s + 30 * step, "25"] for step in range(241)]}
+    jobmeter("import", table("jobs.csv", row(1)), "--format", "csv", "--cluster", "c")
+    with closing(Server(lambda _: {"data": {"result": [series]}})) as server:
+        line = ["import", server.url, "--format", "prometheus", "--from", "2025-03-01", "--to", "2025-03-01"]
+        assert "--cluster" in jobmeter(*line).stderr
+        assert counts(jobmeter(*line, "--cluster", "c")) == [(240, 240, 0, 0)]
+        assert counts(jobmeter(*line, "--cluster", "c")) == [(240, 0, 240, 0)]
+    assert [(usage["vc"], float(usage["gpu_hours_used"])) for usage in report(jobmeter)] == [("vision", 0.5)]

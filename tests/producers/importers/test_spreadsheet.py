@@ -1,6 +1,6 @@
 import gzip
 import io
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import openpyxl
 import polars as pl
@@ -227,3 +227,15 @@ def test_gpus_under_an_unknown_name_do_not_pass_for_none():
 def test_slurm_steps_are_not_billed_as_jobs():
     with pytest.raises(JobmeterError, match="--format sacct"):
         read(HEADER + ADA + ADA.replace("7,", "7.batch,"))
+
+
+@pytest.mark.parametrize("hours", [2, 30])
+def test_a_workbooks_duration_cell_gives_the_end(hours):
+    row = [1, 1, "2026-03-14", timedelta(hours=hours)]
+    (job,) = read(workbook(Jobs=[["id", "gpus", "start", "elapsed"], row])).jobs
+    assert job["ended_at"] - job["started_at"] == hours * 3_600_000
+
+
+def test_a_file_of_blank_rows_has_no_header():
+    with pytest.raises(JobmeterError, match="it has no header"):
+        read(",,\n\n")
