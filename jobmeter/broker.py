@@ -4,12 +4,12 @@ import logging
 import ssl
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
     TopicCollection,
@@ -17,8 +17,10 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from jobmeter.children import Child
+from jobmeter.embedded.kafka import START_WITHIN_S, open_kafka
 from jobmeter.producers.publisher import Publisher
 from jobmeter.schemas.codec import MAX_MESSAGE_BYTES
 from jobmeter.schemas.errors import JobmeterError
@@ -29,8 +31,17 @@ from jobmeter.settings import Settings
 
 OUTSIDE_PARTITIONS = 4
 REACH_WITHIN_S = 8
+ANSWER_WITHIN_S = 20
 
 log = logging.getLogger("librdkafka")
+
+# Leaders and coordinators are briefly missing whenever a broker starts or stops.
+_patiently = retry(
+    retry=retry_if_exception_type(KafkaException),
+    stop=stop_after_delay(ANSWER_WITHIN_S),
+    wait=wait_fixed(0.2),
+    reraise=True,
+)
 
 
 class Kafka:
@@ -41,8 +52,14 @@ class Kafka:
         self.topics = Topics(settings.topic_prefix)
         self.registry = Registry(settings.schema_registry, self.topics)
         self.child = child
+        self._onlookers: dict[str, Consumer] = {}
         self._errors: list[KafkaError] = []
         self._admin = AdminClient(connection, error_cb=self._errors.append, logger=log)
+
+    def close(self) -> None:
+        while self._onlookers:
+            self._onlookers.popitem()[1].close()
+        del self._admin  # or it would complain of a broker that stops next
 
     def publisher(self) -> Publisher:
         return Publisher(self.connection, self.topics, self.registry)
@@ -87,22 +104,34 @@ class Kafka:
     def log(self, kind: Kind, partition: int) -> str:
         return f"{self._described[kind].topic_id}/{partition}"
 
+    @_patiently
     def committed(self, role: str, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]:
-        request = ConsumerGroupTopicPartitions(self.topics.group(role), self._places(kinds, partition))
-        [answer] = self._admin.list_consumer_group_offsets([request]).values()
-        return {
-            self.topics.kind(place.topic): max(0, place.offset) for place in answer.result().topic_partitions
-        }
+        # The admin client can ask this too, but may never answer after the broker has restarted.
+        onlooker = (
+            self._onlookers.pop(role)
+            if role in self._onlookers
+            else self.reader(**{"group.id": self.topics.group(role)})
+        )
+        with ExitStack() as on_failure:
+            on_failure.callback(onlooker.close)  # it would keep asking a broker that no longer coordinates
+            places = onlooker.committed(self._places(kinds, partition), ANSWER_WITHIN_S)
+            if failure := next((place.error for place in places if place.error), None):
+                raise KafkaException(failure)
+            on_failure.pop_all()
+        self._onlookers[role] = onlooker
+        return {self.topics.kind(place.topic): max(0, place.offset) for place in places}
 
+    @_patiently
     def ends(self, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]:
         latest: OffsetSpec = OffsetSpec.latest()  # type: ignore[no-untyped-call]
         answers = self._admin.list_offsets(dict.fromkeys(self._places(kinds, partition), latest))
-        return {self.topics.kind(place.topic): answer.result().offset for place, answer in answers.items()}
+        return {self.topics.kind(place.topic): _answer(answer).offset for place, answer in answers.items()}
 
+    @_patiently
     def start(self, kind: Kind, partition: int) -> int:
         earliest: OffsetSpec = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
         [answer] = self._admin.list_offsets(dict.fromkeys(self._places([kind], partition), earliest)).values()
-        return int(answer.result().offset)
+        return int(_answer(answer).offset)
 
     def lag(self, role: str, kinds: Sequence[Kind]) -> dict[tuple[Kind, int], tuple[int, int]]:
         """For each partition, the role's committed offset and the end."""
@@ -133,9 +162,10 @@ class Kafka:
         }
         return Consumer(self.connection | settings | options, logger=log)
 
+    @_patiently
     def is_running(self, role: str) -> bool:
         [answer] = self._admin.describe_consumer_groups([self.topics.group(role)]).values()
-        return bool(answer.result().members)
+        return bool(_answer(answer).members)
 
     def group_connection(self) -> dict[str, Any]:
         """For a group's member. The session is how long a killed one's partitions stand idle."""
@@ -172,26 +202,30 @@ class Kafka:
         return [TopicPartition(self.topics.of(kind), partition) for kind in kinds]
 
 
+def _answer(future: Future[Any]) -> Any:
+    try:
+        return future.result(ANSWER_WITHIN_S)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
+
+
 @contextmanager
 def open_broker(settings: Settings) -> Iterator[Kafka]:
     """The broker that the settings name, or else the embedded one, with its topics in place."""
     try:
-        if settings.kafka:
-            password = {"sasl.password": settings.kafka_password} if settings.kafka_password else {}
-            kafka = Kafka(
-                {**settings.kafka_options, **password, "bootstrap.servers": settings.kafka}, settings
-            )
-            kafka.prepare(settings.partitions or OUTSIDE_PARTITIONS, REACH_WITHIN_S)
-            yield kafka
-        else:
-            from jobmeter.embedded.kafka import START_WITHIN_S, open_kafka
-
-            with open_kafka(settings) as running:
+        with ExitStack() as stack:
+            if settings.kafka:
+                password = {"sasl.password": settings.kafka_password} if settings.kafka_password else {}
+                kafka = Kafka(
+                    {**settings.kafka_options, **password, "bootstrap.servers": settings.kafka}, settings
+                )
+                partitions, within_s = OUTSIDE_PARTITIONS, REACH_WITHIN_S
+            else:
+                running = stack.enter_context(open_kafka(settings))
                 kafka = Kafka(running.connection, settings, running.child)
-                kafka.prepare(settings.partitions or 1, START_WITHIN_S)
-                try:
-                    yield kafka
-                finally:
-                    del kafka._admin  # or it would complain of the broker that stops next
+                partitions, within_s = 1, START_WITHIN_S
+            stack.callback(kafka.close)
+            kafka.prepare(settings.partitions or partitions, within_s)
+            yield kafka
     except KafkaException as error:
         raise JobmeterError(f"Kafka: {error.args[0].str()}. Check kafka_options and the broker.") from error

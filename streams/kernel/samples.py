@@ -1,5 +1,7 @@
 """From samples, with repeats and overlaps, to each sample key's use in each window."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from jobmeter.schemas.intervals import END, START, clip, split
@@ -7,10 +9,12 @@ from jobmeter.schemas.units import MEASURED, QUARTER_MS, RESOURCES, Span, floor_
 
 IDLE_BELOW_PERCENT = 5
 
-_VALUES = [
-    *(resource.sampled("used") for resource in MEASURED),
-    *(resource.sampled("reserved") for resource in RESOURCES),
-]
+_USED = [resource.sampled("used") for resource in MEASURED]
+_VALUES = [*_USED, *(resource.sampled("reserved") for resource in RESOURCES)]
+_SERIES = pl.struct(
+    "sample_key", "task", "device", "window_at"
+).hash()  # one task's device in one quarter hour
+_SLOTS = 2**20  # more than the milliseconds in a quarter hour
 COLUMNS = ["sample_key", "task", "device", "start_at", "end_at", *_VALUES]
 TOTALS = [
     *(resource.total("used") for resource in MEASURED),
@@ -31,52 +35,50 @@ def summarise(samples: pl.DataFrame, span: Span, length_ms: int) -> pl.DataFrame
         first collector    [0────10)[10────20)
         second collector        [5────15)          count as [0,5) [5,10) [10,20)
     """
-    whole_quarters = Span(floor_to(span.start_at, QUARTER_MS), span.end_at)
-    series = samples.select(
-        "sample_key",
-        START,
-        END,
-        *_VALUES,
-        series=pl.struct("sample_key", "task", "device").hash(),
+    parts = split(
+        clip(samples.select(COLUMNS), Span(floor_to(span.start_at, QUARTER_MS), span.end_at)), QUARTER_MS
     )
-    ordered = _in_order(split(clip(series, whole_quarters), QUARTER_MS))
-    ordered = ordered.select(
-        "sample_key",
-        START,
-        END,
-        *_VALUES,
-        **{resource.name: _ends(resource.sampled("used")) for resource in MEASURED},
-    )
-    parts = split(clip(ordered, span), length_ms)
+    parts = parts.select("sample_key", START, END, *_VALUES, series=_SERIES, quarter_at="window_at")
+    if len(suspects := _overlapping(parts)):
+        suspect = (pl.col("series") // _SLOTS).is_in(suspects.implode())
+        parts = pl.concat([parts.filter(~suspect), *_trimmed(parts.filter(suspect))])
 
     totals = {}
     for resource in MEASURED:
-        used = pl.col(resource.sampled("used"))
-        length = (pl.min_horizontal(END, resource.name) - START).clip(lower_bound=0)
-        totals[resource.total("used")] = used * length
+        used, lasts_ms = pl.col(resource.sampled("used")), END - START
+        totals[resource.total("used")] = used.fill_null(0) * lasts_ms
         if resource in RESOURCES:
             reserved = pl.col(resource.sampled("reserved"))
-            idle = used * 100 < reserved * IDLE_BELOW_PERCENT
-            totals[resource.total("covered")] = reserved * length * used.is_not_null()
-            totals[resource.total("idle")] = reserved * length * idle
-    summaries = parts.select("sample_key", "window_at", **totals).group_by("sample_key", "window_at").sum()
-    return summaries.select("sample_key", "window_at", *TOTALS).filter(pl.any_horizontal(pl.col(TOTALS) > 0))
+            idle = (used * 100 < reserved * IDLE_BELOW_PERCENT).fill_null(False)
+            totals[resource.total("covered")] = reserved * lasts_ms * used.is_not_null()
+            totals[resource.total("idle")] = reserved * lasts_ms * idle
+    summaries = (
+        split(clip(parts.drop("series", "quarter_at"), span), length_ms)
+        .lazy()
+        .select("sample_key", "window_at", **{name: totals[name] for name in TOTALS})
+        .group_by("sample_key", "window_at")
+        .sum()
+    )
+    return summaries.collect(engine="streaming").filter(pl.any_horizontal(pl.col(TOTALS) > 0))
 
 
-def _in_order(parts: pl.DataFrame) -> pl.DataFrame:
-    """Sort by quarter, series and start. Of samples that start together, the last is the one that counts."""
-    parts = parts.with_columns(series=pl.col("series") ^ pl.col("window_at").hash())
-    order = ["series", "start_at"]
-    ordered = parts.sort(order)
-    if ordered.select(pl.all_horizontal(pl.col(order) == pl.col(order).shift()).any()).item():
-        return parts.sort(*order, "end_at", *_VALUES)
-    return ordered
+def _overlapping(parts: pl.DataFrame) -> pl.Series:
+    """The leading bits of each series in which samples may overlap. Most series have none that do.
+
+    Lay every series on one number line, each in a range of its own. Sorted separately, starts and ends
+    alternate unless two samples overlap. That is many times quicker than sorting the table.
+    """
+    line = pl.col("series") // _SLOTS * _SLOTS
+    start, end = ((line + (time - pl.col("quarter_at")).cast(pl.UInt64)).sort() for time in (START, END))
+    places = parts.select(start, end=end)
+    return places.filter(pl.col("series").shift(-1) < pl.col("end"))["series"].unique() // _SLOTS
 
 
-def _ends(measure: str) -> pl.Expr:
-    """Where the next sample of this measure takes over, or null if none does."""
-
-    def following(column: str) -> pl.Expr:
-        return pl.when(pl.col(measure).is_not_null()).then(column).shift(-1).backward_fill()
-
-    return pl.when(following("series") == pl.col("series")).then(following("start_at"))
+def _trimmed(parts: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """For each measure, samples of it alone that do not overlap. Of a tie, the last in order counts."""
+    ordered = parts.sort("series", "start_at", "end_at", *_VALUES)
+    next_start = pl.when(pl.col("series").shift(-1) == pl.col("series")).then(START.shift(-1))
+    for measure in _USED:
+        others = {other: pl.lit(None, pl.Int64) for other in _USED if other != measure}
+        alone = ordered.drop_nulls(measure).with_columns(end_at=pl.min_horizontal(END, next_start), **others)
+        yield alone.filter(START < END)
