@@ -6,6 +6,8 @@ from itertools import pairwise
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from jobmeter.reports.document import Section
+
 _HEADINGS = {
     "vc": "VC",
     "job_id": "Job",
@@ -45,8 +47,8 @@ _HEADINGS = {
     "failed_share": "Share",
     "gpu_hours_in_service": "GPU-h in service",
     "cpu_hours_in_service": "Core-h in service",
-    "own_share": "Of its own",
-    "allocation_share": "Of alloc.",
+    "own_share": "Own",
+    "allocation_share": "Alloc.",
     "unallocated_share": "Unallocated",
 }
 _SHARES = ("share", "efficiency", "coverage")
@@ -78,8 +80,15 @@ def cell(name: str, value: Any, timezone: str = "UTC") -> str:
     if name.endswith("seconds"):
         return duration(value)
     if "hours" in name:
-        return f"{value:z,.2f}" if name.startswith("gpu") else f"{value:z,.1f}"
+        return f"{value:z,.2f}" if name.startswith(("gpu", "hours")) else f"{value:z,.1f}"
     return f"{value:z,.2f}".rstrip("0").rstrip(".")
+
+
+def footing(section: Section, name: str) -> str:
+    """A column's cell in the row of totals."""
+    if section.total and name in section.total:
+        return cell(name, section.total[name])
+    return "All" if section.total and name == section.columns[0] else ""
 
 
 def duration(seconds: float) -> str:

@@ -63,7 +63,7 @@ def _draw(chart: Chart, inches: tuple[float, float], **output: object) -> bytes:
     with _drawing, matplotlib.rc_context(_STYLE), io.BytesIO() as picture:  # type: ignore[arg-type]
         figure = Figure(figsize=inches)
         margins = 0.6 / inches[0], 0.28 / inches[1]
-        _plot(figure.add_axes((*margins, 0.975 - margins[0], 0.96 - margins[1])), chart)
+        _plot(figure.add_axes((*margins, 1 - 1.5 * margins[0], 0.96 - margins[1])), chart)
         figure.savefig(picture, **output)  # type: ignore[arg-type]
         return picture.getvalue()
 

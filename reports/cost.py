@@ -7,7 +7,7 @@ from decimal import Decimal
 import polars as pl
 
 from jobmeter.reports import periods
-from jobmeter.reports.settings import RATE_DECIMALS, Rate
+from jobmeter.reports.settings import RATE_DECIMALS, Rate, ReportSettings
 from jobmeter.schemas.units import HOUR_MS, RESOURCES
 
 # A charge counts parts of the currency so small that any amount, for a millisecond at any rate, is whole.
@@ -29,6 +29,10 @@ class Prices:
     rates: Sequence[Rate] = ()
     currency: str = ""
     timezone: str = "UTC"
+
+    @classmethod
+    def of(cls, settings: ReportSettings, timezone: str) -> "Prices":
+        return cls(settings.rates, settings.currency, timezone)
 
     def changes(self) -> list[int]:
         return [periods.start_of(rate.since, self.timezone) for rate in self.rates]

@@ -40,7 +40,8 @@ class Coverage:
     def is_final(self) -> bool:
         """Whether every cluster's data has passed the span's end, and is in the totals."""
         behind = self.clusters.filter(pl.coalesce("complete_at", "through_at") < self.span.end_at)
-        return self.now_at >= self.span.end_at and behind.is_empty() and not self.unsettled
+        ended = self.now_at >= self.span.end_at
+        return ended and bool(self.covered) and behind.is_empty() and not self.unsettled
 
     def notes(self) -> list[str]:
         notes = []

@@ -38,7 +38,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Section:
-    """A table. CSV, JSON and Excel hold all of `rows`; people see the `shown` columns of the first `limit`."""
+    """A table. Files hold all of `rows`. People see the `shown` columns of the first `limit`."""
 
     name: str
     title: str
@@ -55,9 +55,7 @@ class Section:
         """Those of `shown` that say something."""
         rows = self.rows
         return [
-            name
-            for name in dict.fromkeys(self.shown)
-            if name in rows.columns and rows[name].null_count() < rows.height
+            name for name in dict.fromkeys(self.shown) if name in rows.columns and _says_something(rows[name])
         ]
 
     @property
@@ -70,6 +68,10 @@ class Section:
 
     def is_number(self, name: str) -> bool:
         return self.rows.schema[name].is_numeric()
+
+
+def _says_something(column: pl.Series) -> bool:
+    return bool((column != "").any()) if column.dtype == pl.String else column.count() > 0
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from jobmeter.schemas.limits import MAX_JOB_MS
 from jobmeter.schemas.units import QUARTER_MS, Span, floor_to
 from jobmeter.sinks.store import Store
 
+MOST_MISSING = 0.1  # of the range before: a change from when records had barely begun would mislead
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -63,6 +65,9 @@ def gather(store: Store, request: Request, now_at: int) -> Facts:
 def _before(days: Days, coverage: Coverage) -> Span:
 
     span = Span(*(max(at, 0) for at in days.before().span(coverage.timezone)))
+    began_at = min(coverage.clusters["first_at"], default=0)
+    if began_at - span.start_at > (span.end_at - span.start_at) * MOST_MISSING:
+        return Span(span.start_at, span.start_at)
     if coverage.end_at == coverage.span.end_at:
         return span
     elapsed_ms = floor_to(coverage.end_at - coverage.span.start_at + QUARTER_MS // 2, QUARTER_MS)

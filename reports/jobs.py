@@ -50,7 +50,7 @@ def find(store: Store, request: Request, search: Search) -> pl.DataFrame:
         start_at=periods.Days(first, first).span(request.timezone).start_at if first else 0,
         end_at=periods.Days(last, last).span(request.timezone).end_at if last else ALL,
         states=list(search.states),
-        text=search.text,
+        wanted=search.text,
         sort=search.sort,
         rising=(search.sort in _NAMES) != search.reverse,
         limit=search.limit,
@@ -66,16 +66,15 @@ def listing(jobs: pl.DataFrame, request: Request, search: Search) -> Section:
 def identify(store: Store, request: Request, text: str) -> dict[str, Any]:
     """The job with this id, or else the only one whose id or name holds this text."""
     jobs = ask(store, "job", job_id=text, **request.filters)
+    if text in jobs["job_id"]:
+        jobs = jobs.filter(job_id=text)
+    elif jobs.is_empty():
+        jobs = find(store, request, Search(text=text, limit=CANDIDATES + 1))
     if jobs.is_empty():
-        like = find(store, request, Search(text=text, limit=CANDIDATES + 1))
-        if like.is_empty():
-            raise JobmeterError(f"No job has {text!r} in its id or name. `jobmeter jobs` lists them.")
-        if like.height > 1:
-            ids = ", ".join(map(printable, like["job_id"][:CANDIDATES])) + ", ..." * (
-                like.height > CANDIDATES
-            )
-            raise JobmeterError(f"Several jobs match {text!r}: {ids}. Give a whole id.")
-        jobs = ask(store, "job", job_id=like["job_id"][0], **request.filters)
+        raise JobmeterError(f"No job has {text!r} in its id or name. `jobmeter jobs` lists them.")
+    if jobs["job_id"].n_unique() > 1:
+        ids = [*map(printable, jobs["job_id"][:CANDIDATES]), *(["..."] if jobs.height > CANDIDATES else [])]
+        raise JobmeterError(f"Several jobs match {text!r}: {', '.join(ids)}. Give a whole id.")
     if jobs.height > 1:
         clusters = ", ".join(map(printable, jobs["cluster"]))
         raise JobmeterError(f"Several clusters have a job {text!r}: {clusters}. Choose one with --cluster.")

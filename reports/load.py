@@ -132,12 +132,10 @@ def survey(store: Store, request: Request, days: Days, coverage: Coverage) -> Lo
 def _known(limits: pl.DataFrame, keys: list[str], coverage: Coverage) -> pl.DataFrame:
     """The whole windows for which a limit is stated, and the part of the last one that has data."""
     runs = merged(limits.filter(pl.col("kind") != "unavailable"), keys)
-    data_end_at = pl.col("cluster").replace_strict(
-        coverage.clusters["cluster"], coverage.clusters["end_at"], return_dtype=pl.Int64
-    )
-    return runs.with_columns(
+    return runs.join(coverage.clusters.select("cluster", data_end_at=END), on="cluster").select(
+        *keys,
         start_at=(START + QUARTER_MS - 1) // QUARTER_MS * QUARTER_MS,
-        end_at=pl.when(data_end_at == END).then(END).otherwise(END // QUARTER_MS * QUARTER_MS),
+        end_at=pl.when(data_end_at=END).then(END).otherwise(END // QUARTER_MS * QUARTER_MS),
     )
 
 

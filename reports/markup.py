@@ -13,7 +13,12 @@ environment = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-environment.globals |= {"cell": cells.cell, "heading": cells.heading, "legend": charts.legend}
+environment.globals |= {
+    "cell": cells.cell,
+    "heading": cells.heading,
+    "footing": cells.footing,
+    "legend": charts.legend,
+}
 environment.filters |= {
     "printable": cells.printable,
     "svg": lambda *arguments: Markup(charts.svg(*arguments)),

@@ -37,7 +37,7 @@ class Rate(Section):
     since: Annotated[date, Field(ge=date(1970, 1, 2), lt=date(2100, 1, 1))]
     cluster: str | None = None
     gpu_hour: Price | None = None
-    gpu_models: dict[str, Price] = {}
+    gpu_models: dict[str, Price] = Field(default={})
     cpu_hour: Price = Decimal(0)
     memory_gib_hour: Price = Decimal(0)
 
@@ -63,11 +63,11 @@ class Mail(Section):
     username: str | None = None
     password: str | None = Field(default=None, repr=False)
     sender: Mailbox
-    admins: list[Mailbox] = []
-    owners: list[Owners] = []
-    periods: Periods = ["day", "week", "month"]
+    admins: list[Mailbox] = Field(default=[])
+    owners: list[Owners] = Field(default=[])
+    periods: Periods = Field(default=["day", "week", "month"])
     top: Annotated[int, Field(ge=1, le=100)] = 10
-    users: dict[str, Mailbox] = {}
+    users: dict[str, Mailbox] = Field(default={})
     user_domain: Annotated[str, Field(pattern=r"^[A-Za-z0-9.-]+$")] | None = None
 
     @model_validator(mode="after")
@@ -100,6 +100,6 @@ class ReportSettings(Section):
     """Top-level keys of `jobmeter.toml`."""
 
     currency: Annotated[str, Field(pattern=r"^\S{1,8}$")] = "USD"
-    rates: Annotated[list[Rate], AfterValidator(_distinct)] = []
+    rates: Annotated[list[Rate], AfterValidator(_distinct)] = Field(default=[])
     mail: Mail | None = None
     alerts: Alerts = Alerts()

@@ -29,7 +29,7 @@ class Statement(BaseModel):
     notes: list[str]
     gaps: dict[str, list[int | str]]
     lines: dict[str, list[int | str]]
-    """Columns of exact totals for each user of each VC. `adjusts` is empty, or the month that is corrected."""
+    """Columns of exact totals by VC and user. `adjusts` is empty, or the month that is corrected."""
 
     @property
     def name(self) -> str:

@@ -17,6 +17,7 @@ from jobmeter.schemas.units import GPU, RESOURCES
 from jobmeter.sinks.store import Store
 
 TOP = 10
+DETAILED_VCS = 20
 VC = ["cluster", "vc"]
 NOUNS = dict(zip(RESOURCES, ("GPU-hours", "Core-hours", "Memory GiB-hours"), strict=True))
 
@@ -102,41 +103,47 @@ class _Report:
             yield Figure(
                 f"{self.resource.name.upper()} efficiency",
                 text[self.efficiency],
-                f"{coverage} of time sampled",
+                f"{coverage} sampled",
             )
-            yield Figure(f"{noun} idle", text[self.idle], f"{text[self.failed]} in failed attempts")
-        else:
-            yield Figure(f"Failed {noun.replace('Core', 'core')}", text[self.failed], "in failed attempts")
+            yield Figure(
+                f"{noun} idle",
+                text[self.idle],
+                f"{cell('share', total[self.idle] / (total[self.held] or 1))} of those held",
+            )
+        elif total[self.held]:
+            share = cell("share", total[self.failed] / total[self.held])
+            yield Figure(
+                f"Failed {noun.replace('Core', 'core')}", text[self.failed], f"{share} of those held"
+            )
         yield Figure(
             "Jobs submitted", text["jobs_submitted"], f"{counted(total['jobs_failed'], 'job')} failed"
         )
         if total.get("wait_median_seconds") is not None:
-            yield Figure("Median wait", text["wait_median_seconds"], f"95% within {text['wait_p95_seconds']}")
+            yield Figure("Median wait", text["wait_median_seconds"], f"p95 {text['wait_p95_seconds']}")
         if "cost" in total:
             yield Figure(f"Cost, {self.request.prices.currency}", text["cost"])
 
     def sections(self) -> Iterator[Section]:
         facts, total, held = self.facts, self.total, self.held
-        vcs = self._vcs()
+        vcs, detailed = self._vcs(), max(self.top, DETAILED_VCS)
         peak = ["gpu_peak"] if self.resource == GPU else []
         quota = f"{self.resource.name}_quota_share"
         shown = [*VC, held, "change", quota, *peak, self.efficiency, "cost"]
         yield Section("vcs", "Usage by VC", vcs, shown, total=total, bar=held)
         yield self._users()
-        yield self._periods()
         yield self._resources()
         yield self._models()
         yield self._clusters()
         counts = vcs.select(*VC, *COUNTS, *_AT_END)
         remark = "Running and waiting are as at the period's end."
-        yield Section("jobs", "Jobs", counts, counts.columns, total=total, remark=remark)
+        yield Section("jobs", "Jobs", counts, counts.columns, detailed, total, remark=remark)
         waits = vcs.select(VC).join(
             facts.waits.filter(is_total=False).drop("is_total"), on=VC, maintain_order="left"
         )
         remark = (
             "Of the jobs that started in the period: the wait from submission, and the time in scheduling."
         )
-        yield Section("waits", "Waits", waits, waits.columns, total=total, remark=remark)
+        yield Section("waits", "Waits", waits, waits.columns, detailed, total, remark=remark)
         waiting = facts.unfinished.filter(~pl.col("running")).drop("running")
         shown = [*OWNER, "job_id", "name", "waiting_seconds"]
         yield Section("waiting", "Still waiting at the period's end", waiting, shown, self.top)
@@ -147,9 +154,10 @@ class _Report:
         shares = pl.DataFrame([total]).select(self._waste_shares()).row(0, named=True)
         shown = [*VC, self.idle, "idle_share", self.failed, "failed_share"]
         remark = "Shares are of what was held. An idle attempt that fails counts as both."
-        yield Section("waste", "Waste", waste, shown, total=total | shares, remark=remark)
+        yield Section("waste", "Waste", waste, shown, detailed, total | shares, remark=remark)
         yield self._worst("idle", "Most idle jobs", facts.idle, self.idle, self.efficiency)
         yield self._worst("failed", "Costliest failures", facts.failed, self.failed, "attempts")
+        yield self._periods()
 
     def _waste_shares(self) -> list[pl.Expr]:
         held = pl.when(pl.col(self.held) > 0).then(self.held)
@@ -248,5 +256,4 @@ class _Report:
 
     def _worst(self, name: str, caption: str, jobs: pl.DataFrame, hours: str, also: str) -> Section:
         rows = jobs.filter(pl.col(hours) > 0).sort(-pl.col(hours), "cluster", "job_id")
-        rows = rows.with_columns(pl.col("name").replace("", None))
         return Section(name, caption, rows, [*OWNER, "job_id", "name", hours, also], self.top, bar=hours)

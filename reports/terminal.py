@@ -2,12 +2,13 @@
 
 import io
 
+import polars as pl
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from jobmeter.reports.cells import cell, heading, printable
+from jobmeter.reports.cells import cell, footing, heading, printable
 from jobmeter.reports.document import Document, Section
 
 WIDTH = 80
@@ -50,18 +51,13 @@ def as_text(document: Document) -> str:
 def _table(section: Section, timezone: str, room: int) -> Table:
     names = section.columns
     rows = [[Text(cell(name, row[name], timezone)) for name in names] for row in section.visible]
-    footer = [
-        cell(name, section.total[name]) if name in (section.total or {}) and section.total else ""
-        for name in names
-    ]
-    if section.total:
-        footer[0] = "All"
+    footer = [footing(section, name) for name in names]
     widths = [
         max(*map(len, heading(name).split()), len(footer[place]), *(row[place].cell_len for row in rows))
         for place, name in enumerate(names)
     ]
     gap = 2 if sum(widths) + 2 * (len(names) - 1) <= room else 1
-    spare = _fit(widths, [not section.is_number(name) for name in names], room - gap * (len(names) - 1))
+    spare = _fit(widths, section, room - gap * (len(names) - 1))
     whole_headings = [max(width, len(heading(name))) for name, width in zip(names, widths, strict=True)]
     if sum(whole_headings) - sum(widths) <= spare:
         widths = whole_headings
@@ -81,13 +77,15 @@ def _table(section: Section, timezone: str, room: int) -> Table:
     return table
 
 
-def _fit(widths: list[int], folds: list[bool], room: int) -> int:
-    """Narrow the widest names until the table fits, and return the room left. A number is never cut."""
-    places = [place for place, foldable in enumerate(folds) if foldable]
+def _fit(widths: list[int], section: Section, room: int) -> int:
+    """Wrap times, then fold the widest names, but never a number. Returns the room that is left."""
+    types = [section.rows.schema[name] for name in section.columns]
+    for place, dtype in enumerate(types):
+        if dtype == pl.Datetime and sum(widths) > room:
+            widths[place] = len("2000-01-01")
+    names = [place for place, dtype in enumerate(types) if dtype == pl.String]
     while (
-        sum(widths) > room
-        and places
-        and widths[widest := max(places, key=widths.__getitem__)] > NARROWEST_NAME
+        names and sum(widths) > room and widths[widest := max(names, key=widths.__getitem__)] > NARROWEST_NAME
     ):
         widths[widest] -= 1
     return room - sum(widths)

@@ -28,7 +28,7 @@ def workbook(document: Document) -> bytes:
         ]
         for row, texts in enumerate(lines):
             for column, text in enumerate(texts):
-                sheet.write_string(row, column, _plain(printable(text)), None if row else bold)
+                sheet.write_string(row, column, printable(text), None if row else bold)
         for section in document.sections:
             if section.rows.height:
                 _add_sheet(book, section, document.timezone)
@@ -51,14 +51,9 @@ def _add_sheet(book: Any, section: Section, timezone: str) -> None:
         # The plain `write` would take some text for a formula or a link.
         for row, value in enumerate(column, 1):
             if isinstance(value, str):
-                sheet.write_string(row, place, _plain(value), style)
+                sheet.write_string(row, place, value, style)
             elif value is not None:
                 sheet.write(row, place, value, style)
-
-
-def _plain(text: str) -> str:
-    """XlsxWriter copies text of this shape into the file as markup."""
-    return f"{text} " if text.startswith("<r>") and text.endswith("</r>") else text
 
 
 def _number_format(column: pl.Series) -> str:

@@ -74,6 +74,7 @@ def report(
 ) -> None:
     """Show usage, top users, waits, waste and cost. With no options: the latest month that has data."""
     from jobmeter.commands import report
+    from jobmeter.reports.cost import Prices
     from jobmeter.reports.usage import Request
 
     settings = settings_of(context)
@@ -88,9 +89,9 @@ def report(
         user,
         top,
         rank,
-        report.prices(settings),
+        Prices.of(settings, settings.timezone),
     )
-    target = report.Target.of(format, output, section)
+    target = report.Target.of(format, output, section, top)
     request = report.dated(request, latest)
     if as_billed:
         report.as_billed(settings, request, target)
@@ -177,9 +178,13 @@ def mail(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Write the message to a file, and send nothing.")
     ] = False,
-    folder: Annotated[Path, Option(metavar="DIR", help="Where --dry-run writes.")] = Path(),
+    cluster: Cluster = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where --dry-run writes.")] = Path(
+        "summary.eml"
+    ),
 ) -> None:
     """Send one summary now. `run` sends them on schedule."""
     from jobmeter.commands.mail import mail
+    from jobmeter.reports.mail.schedule import Series
 
-    mail(settings_of(context), period, day, vc, folder if dry_run else None)
+    mail(settings_of(context), Series(period, cluster, vc), day, output if dry_run else None)

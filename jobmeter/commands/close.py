@@ -2,10 +2,10 @@
 
 from datetime import date
 
-from jobmeter.commands.report import prices
 from jobmeter.console import say
 from jobmeter.reports import billing, statements, terminal
 from jobmeter.reports.cells import printable
+from jobmeter.reports.cost import Prices
 from jobmeter.reports.usage import Request
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
@@ -15,7 +15,7 @@ from jobmeter.settings import Settings
 
 def close(settings: Settings, month: date, dry_run: bool, force: bool) -> None:
     with open_store(settings) as store:
-        statement, doubts = statements.draft(store, month, prices(settings), now_at())
+        statement, doubts = statements.draft(store, month, Prices.of(settings, settings.timezone), now_at())
         if not dry_run:
             if doubts and not force:
                 raise JobmeterError(

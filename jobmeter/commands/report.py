@@ -9,7 +9,6 @@ import polars as pl
 
 from jobmeter.console import say
 from jobmeter.reports import periods, render, usage
-from jobmeter.reports.cost import Prices
 from jobmeter.reports.document import Document
 from jobmeter.reports.usage import Request
 from jobmeter.schemas.clock import now_at
@@ -26,14 +25,16 @@ class Target:
     format: str
     file: Path | None = None
     section: str | None = None
+    top: int | None = None
+    """Of the section's rows."""
 
     @classmethod
-    def of(cls, format: str | None, file: Path | None, section: str | None) -> "Target":
+    def of(cls, format: str | None, file: Path | None, section: str | None, top: int | None) -> "Target":
         ending = file.suffix[1:].lower() if file else ""
         format = format or (ending if ending in render.MEDIA_TYPES else "table")
         if format == "xlsx" and not file and sys.stdout.isatty():
             raise JobmeterError("A workbook cannot be shown in a terminal. Add --output report.xlsx.")
-        return cls(format, file, section)
+        return cls(format, file, section, top)
 
     @property
     def takes_rows(self) -> bool:
@@ -48,7 +49,8 @@ class Target:
                 raise JobmeterError(f"There is no section {self.section!r}. Choose from {', '.join(names)}.")
             section = document.section(self.section)
             if self.takes_rows:
-                return self.put_rows(section.rows)
+                return self.put_rows(section.rows[: self.top])
+            section = replace(section, limit=self.top, shown=section.shown or section.rows.columns[:6])
             document = replace(document, sections=[section], figures=[], charts=[])
         if self.format == "table" and not self.file:
             from jobmeter.reports.terminal import show
@@ -60,10 +62,6 @@ class Target:
         with self.file.open("wb") if self.file else nullcontext(sys.stdout.buffer) as stream:
             stream.write(content)
             stream.flush()
-
-
-def prices(settings: Settings) -> Prices:
-    return Prices(settings.rates, settings.currency, settings.timezone)
 
 
 def dated(request: Request, latest: bool = False) -> Request:

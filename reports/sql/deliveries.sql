@@ -1,4 +1,4 @@
-SELECT recipient, item, min(sent_at) AS sent_at
+SELECT series, recipient, item, min(sent_at) AS sent_at
 FROM deliveries
-WHERE series = {series:String}
-GROUP BY recipient, item
+WHERE series IN {series:Array(String)}
+GROUP BY series, recipient, item

@@ -1,4 +1,4 @@
--- For each cluster, the time that its data covers. With a VC, only the clusters that it has used.
+-- For each cluster, the time that its data covers. With a VC, only the clusters where it has usage or a quota.
 SELECT
     cluster,
     min(first_at) AS first_at,
@@ -21,6 +21,10 @@ FROM (
     FROM collectors
 )
 WHERE (empty({clusters:Array(String)}) OR cluster IN {clusters:Array(String)})
-    AND (empty({vcs:Array(String)}) OR cluster IN (SELECT DISTINCT cluster FROM vc_usage WHERE vc IN {vcs:Array(String)}))
+    AND (empty({vcs:Array(String)}) OR cluster IN (
+        SELECT cluster FROM vc_usage WHERE vc IN {vcs:Array(String)}
+        UNION DISTINCT
+        SELECT cluster FROM quotas WHERE vc IN {vcs:Array(String)}
+    ))
 GROUP BY cluster
 ORDER BY cluster

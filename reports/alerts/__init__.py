@@ -1,0 +1,1 @@
+"""Alerts: the conditions, and telling of each episode once."""

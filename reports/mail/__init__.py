@@ -1,0 +1,1 @@
+"""Summaries by mail: composing them, sending them, and knowing which are due."""

@@ -1,0 +1,92 @@
+from decimal import Decimal
+from pathlib import Path
+
+from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS
+from tests.events import at, jobs, load, run
+from tests.reports.scenes import mark, rows
+
+JAN, FEB, MAR = at("2026-01-10"), at("2026-02-10"), at("2026-03-10")
+LATER = run("later", at("2026-06-01"), at("2026-06-02"))
+
+
+def configure(gpu_hour, zone="UTC"):
+    Path("jobmeter.toml").write_text(
+        f'timezone = "{zone}"\n[[rates]]\nsince = 2026-01-01\ngpu_hour = {gpu_hour}'
+    )
+
+
+def billed(jobmeter, month, by="user"):
+    days = "--from", f"{month}-01", "--to", f"{month}-01"
+    found = rows(jobmeter("report", "--as-billed", *days, "--by", by, "--format", "csv"))
+    return [(row["adjusts"], row[by], float(row["gpu_hours"]), Decimal(row["cost"])) for row in found]
+
+
+def test_a_statement_stands_and_corrections_are_billed_once_at_its_rates(store, jobmeter):
+    configure(2)
+    load(
+        store,
+        jobs(
+            run("a", JAN, JAN + 10 * HOUR_MS),
+            run("b", FEB, FEB + HOUR_MS),
+            run("c", MAR, MAR + HOUR_MS),
+            LATER,
+        ),
+    )
+    mark(store, JAN, JAN + HOUR_MS, HOUR_MS)
+    mark(store, JAN + 6 * HOUR_MS, at("2026-06-02"), HOUR_MS)
+    shown = jobmeter("close", "2026-01").stdout
+    assert "Gap: no data from poller on c for 5h 00m" in shown
+
+    moved = run("a", JAN, JAN + 12 * HOUR_MS, user="bo", observed_at=JAN + 30 * DAY_MS)
+    load(store, jobs(moved))
+    mark(store, JAN, JAN + 6 * HOUR_MS, HOUR_MS)
+    configure(5)
+    assert jobmeter("report", "--as-billed", "--timezone", "Asia/Tokyo").stdout == shown
+    assert billed(jobmeter, "2026-01") == [("", "ada", 10, 20)]
+    assert "already closed" in jobmeter("close", "2026-01", "--force").stderr
+
+    assert "9.00  with 4.00 of adjustments" in jobmeter("close", "2026-02").stdout
+    assert billed(jobmeter, "2026-02") == [
+        ("", "ada", 1, 5),
+        ("2026-01", "ada", -10, -20),
+        ("2026-01", "bo", 12, 24),
+    ]
+    jobmeter("close", "2026-03")
+    assert billed(jobmeter, "2026-03") == [("", "ada", 1, 5)]
+    for ending in "html", "xlsx":
+        assert jobmeter("report", "--as-billed", "--to", "2026-02-01", "-o", f"bill.{ending}").returncode == 0
+    assert "Adjustments to earlier months" in Path("bill.html").read_text()
+
+
+def test_lines_are_rounded_half_up_and_totals_are_their_sums(store, jobmeter):
+    configure(0.3)  # half a cent a minute
+    load(store, jobs(*(run(user, JAN, JAN + MINUTE_MS, user=user) for user in "abc"), LATER))
+    jobmeter("close", "2026-01")
+    assert [line[3] for line in billed(jobmeter, "2026-01")] == [Decimal("0.01")] * 3
+    assert billed(jobmeter, "2026-01", "vc")[0][3] == Decimal("0.03")
+
+
+def test_a_change_of_time_zone_bills_no_hour_twice(store, jobmeter):
+    load(store, jobs(run("a", at("2026-01-31"), at("2026-02-02")), LATER))
+    configure(1)
+    jobmeter("close", "2026-01")
+    configure(1, "Asia/Tokyo")
+    jobmeter("close", "2026-02")
+    assert billed(jobmeter, "2026-01") + billed(jobmeter, "2026-02") == [("", "ada", 24, 24)] * 2
+
+
+def test_a_month_in_doubt_is_closed_only_by_force(store, jobmeter):
+    load(store, jobs(run("a", JAN, JAN + HOUR_MS)))
+    assert "has not ended" in jobmeter("close", "2099-01", "--force").stderr
+    assert "no usage in January 2020" in jobmeter("close", "2020-01").stderr
+    assert "data of c ends at 2026-01-10 01:00" in jobmeter("close", "2026-01").stderr
+    assert "Statement, January 2026" in jobmeter("close", "2026-01", "--dry-run").stdout
+    assert "No month in that range is closed" in jobmeter("report", "--as-billed").stderr
+    assert "Incomplete" in jobmeter("close", "2026-01", "--force").stdout
+
+    load(store, jobs(run("late", JAN, JAN + HOUR_MS), run("b", FEB, FEB + HOUR_MS), LATER))
+    Path("jobmeter.toml").write_text("[[rates]]\nsince = 2026-01-01\ngpu_models = { H100 = 1 }")
+    assert "1.00 GPU-hours that have no rate" in jobmeter("close", "2026-02").stderr
+    configure(3)
+    jobmeter("close", "2026-02")
+    assert billed(jobmeter, "2026-02") == [("", "ada", 1, 3), ("2026-01", "ada", 1, 0)]
