@@ -1,6 +1,8 @@
-"""The settings of a OpenPAI source."""
+"""The settings of an OpenPAI 1.x source."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from jobmeter.producers.collectors.source import HttpSource, Url
 
@@ -8,3 +10,5 @@ from jobmeter.producers.collectors.source import HttpSource, Url
 class OpenpaiSource(HttpSource):
     type: Literal["openpai"]
     url: Url
+    history_days: Annotated[float, Field(ge=0, le=3660)] = 1
+    calls_per_minute: Annotated[int, Field(ge=5)] = 50  # the server allows 60

@@ -1,0 +1,131 @@
+"""Polling OpenPAI 1.x's REST server, within its limit on calls."""
+
+from collections import deque
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+
+from jobmeter.producers.collectors import openpai_events as events
+from jobmeter.producers.collectors.collector import Collector, Cursor, Seen
+from jobmeter.producers.collectors.http import Http
+from jobmeter.producers.collectors.openpai_settings import OpenpaiSource
+from jobmeter.schemas.frames import CAPACITY, JOBS
+from jobmeter.schemas.units import DAY_MS, MINUTE_MS
+
+OVERLAP_MS = 10 * MINUTE_MS
+FIRST_LIMIT = 500
+MAX_LIMIT = 50_000  # the server's own
+
+_NOTES = {
+    "behind": "Details of some jobs are still to be read, at calls_per_minute. Their hours follow.",
+    "config": "Some configs cannot be read, so CPU and memory hours are missing. Use an admin's token.",
+    "attempt": "Some earlier attempts cannot be read, so their hours are missing. Turn on job history.",
+    "cut": f"Only the latest {MAX_LIMIT:,} jobs can be listed, so earlier ones are missing.",
+}
+
+
+class _OutOfCallsError(Exception):
+    pass
+
+
+def collector(settings: OpenpaiSource) -> Collector:
+    return _Openpai(settings)
+
+
+class _Openpai:
+    def __init__(self, settings: OpenpaiSource) -> None:
+        self._settings = settings
+        self._http = Http(settings, f"{settings.url}/api/v2")
+        self._calls: deque[int] = deque()  # their times, for a minute
+        self._limit = FIRST_LIMIT
+
+    def poll(self, now_at: int, cursor: Cursor) -> Seen:
+        while self._calls and self._calls[0] <= now_at - MINUTE_MS:
+            self._calls.popleft()
+        from_at = cursor.get("from_at", now_at - round(self._settings.history_days * DAY_MS))
+        jobs, whole = self._list(from_at, now_at)
+        self._calls.append(now_at)
+        capacity = CAPACITY.records(events.capacity(self._http.json("/virtual-clusters"), now_at))
+
+        records: list[dict[str, Any]] = []
+        details, unread_ends, notes = {}, [], set() if whole else {"cut"}
+        for job in jobs:
+            # What has been read of this job: `held`, and each attempt under its number. None could not be.
+            known = details[events.job_id(job)] = dict(cursor.get("details", {}).get(events.job_id(job), {}))
+            try:
+                self._read_details(job, known, now_at)
+            except _OutOfCallsError:
+                notes.add("behind")
+                unread_ends.append(job["completedTime"] or now_at)
+            notes |= {"config" if name == "held" else "attempt" for name, value in known.items() if not value}
+            records += events.records(job, _attempts(job, known), known.get("held") or {}, now_at)
+        latest_end_at = max((job["completedTime"] or 0 for job in jobs), default=0)  # by the server's clock
+        return Seen(
+            jobs=JOBS.records(records),
+            capacity=capacity,
+            cursor={
+                "from_at": max(from_at, min([latest_end_at, *unread_ends]) - OVERLAP_MS),
+                "details": {name: known for name, known in details.items() if known},
+            },
+            notes=[_NOTES[name] for name in sorted(notes)],
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _list(self, from_at: int, now_at: int) -> tuple[list[Any], bool]:
+        """Unfinished jobs, then those that ended since `from_at`, and whether that is all of them.
+
+        Offsets shift as jobs arrive and end, so a list that is too short is asked for anew, longer.
+        """
+        while True:
+            self._calls.append(now_at)
+            listed = self._http.json("/jobs", {"order": "completionTime,DESC", "limit": self._limit})
+            jobs = [job for job in listed if (job["completedTime"] or from_at) >= from_at]
+            whole = len(jobs) < len(listed) or len(listed) < self._limit * 0.9  # it drops foreign jobs
+            if whole or self._limit == MAX_LIMIT:
+                self._limit = min(max(2 * len(jobs), FIRST_LIMIT), MAX_LIMIT)
+                return jobs, whole
+            self._limit = min(4 * self._limit, MAX_LIMIT)
+
+    def _read_details(self, job: Any, known: dict[str, Any], now_at: int) -> None:
+        path = f"/jobs/{quote(events.name_of(job), safe='')}"
+        for number in range(job["retries"] + 1 if job["retries"] else 0):
+            run = known.get(str(number), [None, None, ""])
+            same = number == job["retries"] and not job["completedTime"] and run and run[2] == job["state"]
+            if run and not run[1] and not same:
+                body = self._detail(f"{path}/attempts/{number}", now_at)
+                known[str(number)] = body and list(events.attempt(body))
+        if "held" not in known and any(map(events.has_run, _attempts(job, known).values())):
+            config = self._detail(f"{path}/config", now_at)
+            try:
+                known["held"] = events.amounts(config)
+            except (KeyError, TypeError, AttributeError):
+                known["held"] = None
+
+    def _detail(self, path: str, now_at: int) -> Any:
+        """None if there is no such thing for this token."""
+        if len(self._calls) >= self._settings.calls_per_minute:
+            raise _OutOfCallsError
+        self._calls.append(now_at)
+        answer = self._http.get(path, accept={403, 404, 429})
+        if answer.status == 429:
+            self._calls.extend([now_at] * self._settings.calls_per_minute)
+            raise _OutOfCallsError
+        if answer.status != 200:
+            return None
+        if "yaml" not in answer.headers.get("Content-Type", ""):
+            return answer.json()
+        try:
+            return yaml.safe_load(answer.body)
+        except yaml.YAMLError:
+            return None
+
+
+def _attempts(job: Any, known: dict[str, Any]) -> dict[int, events.Attempt]:
+    if not job["retries"]:
+        return {0: events.only_attempt(job)}
+    runs = {int(name): events.Attempt(*run) for name, run in known.items() if name.isdigit() and run}
+    # An attempt that was open when last read, and has since been retried, must not go on accruing.
+    return {number: run for number, run in runs.items() if run.completed_at or number == job["retries"]}

@@ -1,0 +1,36 @@
+"""Slurm's accounting records: `sacct --parsable2`, with or without its header, and `sacct --json`."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from jobmeter.producers.collectors import slurm_events
+from jobmeter.producers.importers import sacct_json, sacct_text
+from jobmeter.producers.importers.reading import Batch, InputFile
+from jobmeter.schemas.frames import JOBS, SAMPLES
+
+
+def read(file: InputFile) -> Iterator[Batch]:
+    with file.text() as text:
+        is_json = text.read(4096).lstrip().startswith("{")
+    place, tables = ("job", sacct_json.tables(file)) if is_json else ("line", sacct_text.tables(file))
+    runaways = 0
+    for table in tables:
+        rows = slurm_events.job_rows(table)
+        yield Batch(JOBS, JOBS.empty().with_columns(line=0), table.height - rows.height, place)
+        if rows.height:
+            rows = _with_times(file, rows)
+            for jobs, samples in slurm_events.events(rows):
+                runaways += jobs.filter("estimated", pl.col("outcome").is_null()).height
+                yield Batch(JOBS, jobs, place=place)
+                yield Batch(SAMPLES, samples, place=place)
+    if runaways:
+        file.note(
+            f"Jobs shown as running over a day past their time limit were ended at that limit: {runaways:,}."
+        )
+
+
+def _with_times(file: InputFile, rows: pl.DataFrame) -> pl.DataFrame:
+    # Eligible is apart, since it can lie after a cancelled job's end and must not move that in autumn.
+    rows = file.times.read(rows, ["submit", "start", "end"], slurm_events.RAN_MS)
+    return file.times.read(rows, ["eligible"])
