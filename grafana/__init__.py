@@ -1,0 +1,1 @@
+"""Grafana's dashboards, as code over the public views."""

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: jobmeter
+    type: file
+    folder: jobmeter
+    options:
+      path: /dashboards

@@ -1,0 +1,74 @@
+{# What the queries share. They are Jinja templates, filled in once, when the dashboards are generated. #}
+
+{# Grafana's own SQL quoting leaves backslashes alone, and ClickHouse reads those as escapes.
+   Percent-encoding leaves nothing that SQL or the plugin's macros could act on. #}
+{% macro variable(name) %}decodeURLComponent('${ {{- name }}:percentencode}'){% endmacro %}
+
+{% macro chosen(scope) %}
+{%- for name in scope %}{{ name }} = {{ variable(name) }}{{ " AND " if not loop.last }}{% endfor %}
+{%- endmacro %}
+
+{# The plugin's time filter includes the range's end, which would count one window too many. #}
+{% macro in_range(column="time") %}{{ column }} >= $__fromTime AND {{ column }} < $__toTime{% endmacro %}
+
+{% macro touching(first, last) %}{{ first }} < $__toTime AND {{ last }} >= $__fromTime{% endmacro %}
+
+{% macro of_resource(gpu, cpu, memory) -%}
+multiIf({{ variable("resource") }} = 'CPU', {{ cpu }}, {{ variable("resource") }} = 'Memory', {{ memory }}, {{ gpu }})
+{%- endmacro %}
+
+{% macro hours(what="") -%}
+{{ of_resource("gpu_hours" ~ what, "cpu_hours" ~ what, "memory_gib_hours" ~ what) }}
+{%- endmacro %}
+
+{# Minute windows serve a range of up to 12 hours, unless they have expired for its first usage. #}
+{% macro grain() -%}
+    toInt64($__fromTime) AS from_s,
+    toInt64($__toTime) AS to_s,
+    to_s - from_s <= 43200 AND
+{%- for view in "cluster_peaks_minute", "cluster_peaks" %}
+        (SELECT ifNull(minOrNull(intDiv(toInt64(time), 900)), 4000000000) FROM {{ view }}
+         WHERE {{ chosen(["cluster"]) }} AND vcs > 0
+            AND time >= toStartOfFifteenMinutes($__fromTime) AND time < least($__toTime, $__fromTime + 43200))
+        {{- " <=" if loop.first }}
+{%- endfor %} AS by_minute
+{%- endmacro %}
+
+{# A subquery of the range's windows. `by_user` asks for the larger views, which name the user. #}
+{% macro windows(scope, by_user=false) -%}
+{% set view = "usage" if by_user or "user" in scope else "vc_usage" -%}
+(
+    SELECT * FROM {{ view }}_minute WHERE by_minute AND {{ in_range() }} AND {{ chosen(scope) }}
+    UNION ALL
+    SELECT * FROM {{ view }} WHERE NOT by_minute AND {{ in_range() }} AND {{ chosen(scope) }}
+)
+{%- endmacro %}
+
+{# A chart's buckets are whole windows. They stop at the last closed one, since an open one would dip. #}
+{% macro buckets() -%}
+    {{ grain() }},
+    toInt64(if(by_minute, 60, 900)) AS window_s,
+    intDiv($__interval_s + window_s - 1, window_s) * window_s AS bucket_s,
+    intDiv(from_s + window_s - 1, window_s) * window_s AS begin_s,
+    window_s + ifNull(if(
+        by_minute,
+        (SELECT toInt64(max(time)) FROM cluster_peaks_minute
+         WHERE closed AND {{ chosen(["cluster"]) }} AND time >= $__fromTime AND time < least($__toTime, $__fromTime + 43200)),
+        (SELECT toInt64(max(time)) FROM cluster_peaks WHERE closed AND {{ chosen(["cluster"]) }} AND {{ in_range() }})
+    ), 0) AS end_s
+{%- endmacro %}
+
+{% macro bucket() %}begin_s + intDiv(toInt64(time) - begin_s, bucket_s) * bucket_s{% endmacro %}
+
+{% macro per_hour() %}3600 / least(bucket_s, end_s - at_s){% endmacro %}
+
+{% macro ratios() -%}
+    sum({{ hours("_used") }}) / nullIf(sum({{ hours("_covered") }}), 0) AS "Efficiency",
+    sum({{ hours("_covered") }}) / nullIf(sum({{ hours() }}), 0) AS "Coverage"
+{%- endmacro %}
+
+{# The range that a link to a job opens: its life, and a margin. #}
+{% macro job_range() -%}
+    toString(toUnixTimestamp64Milli(first_seen) - 60000) AS link_from,
+    if(finished IS NULL AND last_seen > now() - INTERVAL 1 HOUR, 'now', toString(toUnixTimestamp64Milli(last_seen) + 60000)) AS link_to
+{%- endmacro %}
