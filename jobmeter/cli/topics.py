@@ -1,4 +1,4 @@
-"""Commands for subscribers and for Grafana."""
+"""Commands for subscribers, Grafana and the live page."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -46,3 +46,19 @@ def schemas(folder: Annotated[Path, Argument(metavar="[FOLDER]")] = Path("jobmet
     from jobmeter.commands.definitions import write_schemas
 
     write_schemas(folder)
+
+
+@app.command()
+def dashboards(folder: Annotated[Path, Argument(metavar="[FOLDER]")] = Path("jobmeter-dashboards")) -> None:
+    """Write the Grafana dashboards to a folder. Default: ./jobmeter-dashboards"""
+    from jobmeter.commands.definitions import write_dashboards
+
+    write_dashboards(folder)
+
+
+@app.command()
+def page(context: Context) -> None:
+    """Print the link that opens the live page of a running `jobmeter run`."""
+    from jobmeter.roles.page import current_link
+
+    print(current_link(settings_of(context)))

@@ -1,4 +1,4 @@
-"""The registry is a stand-in that answers three calls of Confluent's API. Confluent's own client uses it too."""
+"""The registry is a stand-in for two calls of Confluent's API. Confluent's own client uses it too."""
 
 import json
 import threading
