@@ -37,6 +37,7 @@ from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
 
+_OWNERS = pl.col("^(vc|user|account)$")
 _KEYS = ["cluster", "job_id", "sample_key", "vc", "user", "queue", "namespace", "account"]
 
 
@@ -66,7 +67,8 @@ class Import:
         records = kind.complete(given).with_columns(
             line=given["line"].cast(pl.Int64), reason=refusing(given)["reason"], cluster=stated
         )
-        records = records.with_columns(cluster=self.cluster)
+        # An accent may be saved apart from its letter, which must not make a second user.
+        records = records.with_columns(_OWNERS.str.normalize("NFC"), cluster=self.cluster)
         garbled = {
             f"{name} is not text in this encoding; see --encoding": pl.col(name).str.contains("[\ufffd\x00]")
             for name in _KEYS

@@ -12,7 +12,7 @@ import polars as pl
 from jobmeter.producers.importers.reading import Batch, InputFile, fault, refusals, refusing
 from jobmeter.schemas.frames import INPUTS, JOBS, Kind
 
-_ENVELOPE = ("topic", "cluster", "source")
+_ENVELOPE = ("topic", "cluster", "source", "backfill", "complete_through", "poll_interval_ms")
 _JOB_TIMES = ["submitted_at", "started_at", "ended_at"]
 _TEXT = pl.col("text")
 

@@ -232,3 +232,19 @@ def test_prometheus_history_joins_the_jobs_of_a_table(jobmeter):
         assert counts(jobmeter(*line, "--cluster", "c")) == [(240, 240, 0, 0)]
         assert counts(jobmeter(*line, "--cluster", "c")) == [(240, 0, 240, 0)]
     assert [(usage["vc"], float(usage["gpu_hours_used"])) for usage in report(jobmeter)] == [("vision", 0.5)]
+
+
+def test_an_accent_saved_apart_from_its_letter_is_the_same_user(jobmeter, store):
+    jobmeter(
+        "import", table("jobs.csv", row(1, user="jos\xe9"), row(2, user="jose\u0301")), "--format", "csv"
+    )
+    assert store.query("SELECT user FROM jobs")["user"].to_list() == ["jos\xe9"] * 2
+
+
+def test_a_table_that_came_before_the_collector_is_merged_by_importing_it_afresh(jobmeter, store):
+    line = ["import", table("jobs.csv", row(1)), "--format", "csv", "--cluster", "c"]
+    source = re.search(r"csv-\w{12}", jobmeter(*line).stdout)[0]
+    times = at("2025-03-01 10:00"), at("2025-03-01 12:00")
+    load(store, jobs(run("1/ada/2025", *times, submitted_at=at("2025-03-01 09:00"))))
+    jobmeter("revoke", source)
+    assert (jobmeter(*line).returncode, totals(jobmeter)) == (0, (1, 2))
