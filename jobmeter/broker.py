@@ -15,7 +15,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
@@ -106,32 +106,17 @@ class Kafka:
 
     @_patiently
     def committed(self, role: str, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]:
-        # The admin client can ask this too, but may never answer after the broker has restarted.
-        onlooker = (
-            self._onlookers.pop(role)
-            if role in self._onlookers
-            else self.reader(**{"group.id": self.topics.group(role)})
-        )
-        with ExitStack() as on_failure:
-            on_failure.callback(onlooker.close)  # it would keep asking a broker that no longer coordinates
-            places = onlooker.committed(self._places(kinds, partition), ANSWER_WITHIN_S)
+        with self._onlooker(role) as onlooker:
+            places = onlooker.committed([self._place(kind, partition) for kind in kinds], ANSWER_WITHIN_S)
             if failure := next((place.error for place in places if place.error), None):
                 raise KafkaException(failure)
-            on_failure.pop_all()
-        self._onlookers[role] = onlooker
         return {self.topics.kind(place.topic): max(0, place.offset) for place in places}
 
-    @_patiently
     def ends(self, kinds: Sequence[Kind], partition: int) -> dict[Kind, int]:
-        latest: OffsetSpec = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-        answers = self._admin.list_offsets(dict.fromkeys(self._places(kinds, partition), latest))
-        return {self.topics.kind(place.topic): _answer(answer).offset for place, answer in answers.items()}
+        return {kind: self._watermarks(kind, partition)[1] for kind in kinds}
 
-    @_patiently
     def start(self, kind: Kind, partition: int) -> int:
-        earliest: OffsetSpec = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
-        [answer] = self._admin.list_offsets(dict.fromkeys(self._places([kind], partition), earliest)).values()
-        return int(_answer(answer).offset)
+        return self._watermarks(kind, partition)[0]
 
     def lag(self, role: str, kinds: Sequence[Kind]) -> dict[tuple[Kind, int], tuple[int, int]]:
         """For each partition, the role's committed offset and the end."""
@@ -198,8 +183,28 @@ class Kafka:
             "broker_heartbeat_interval": int(option("heartbeat.interval.ms", 0)) / 1000,
         }
 
-    def _places(self, kinds: Sequence[Kind], partition: int) -> list[TopicPartition]:
-        return [TopicPartition(self.topics.of(kind), partition) for kind in kinds]
+    def _place(self, kind: Kind, partition: int) -> TopicPartition:
+        return TopicPartition(self.topics.of(kind), partition)
+
+    @_patiently
+    def _watermarks(self, kind: Kind, partition: int) -> tuple[int, int]:
+        with self._onlooker("sink") as onlooker:
+            return onlooker.get_watermark_offsets(self._place(kind, partition), ANSWER_WITHIN_S)
+
+    @contextmanager
+    def _onlooker(self, role: str) -> Iterator[Consumer]:
+        """A client that asks about a role's group without joining it.
+
+        One that only asks never learns that a leader or coordinator has changed, so any failure discards it.
+        """
+        if role not in self._onlookers:
+            options = {"group.id": self.topics.group(role)}
+            self._onlookers[role] = self.reader(**options)
+        try:
+            yield self._onlookers[role]
+        except KafkaException:
+            self._onlookers.pop(role).close()
+            raise
 
 
 def _answer(future: Future[Any]) -> Any:

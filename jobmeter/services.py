@@ -10,7 +10,7 @@ import clickhouse_connect
 from clickhouse_connect.driver.exceptions import DatabaseError, OperationalError
 from pydantic import ValidationError
 
-from jobmeter.embedded.clickhouse import Connect, open_clickhouse
+from jobmeter.embedded.clickhouse import Engine, open_clickhouse
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.policy import Retention
 from jobmeter.settings import Settings
@@ -29,32 +29,35 @@ def open_store(settings: Settings, serve: bool = False) -> Iterator[Store]:
     with ExitStack() as stack:
         url = urlsplit(settings.clickhouse or "")
         database = unquote(url.path.strip("/")) or DEFAULT_DATABASE
-        connect: Connect
         if settings.clickhouse:
             place, fix = (
                 f"ClickHouse at {url.netloc.rpartition('@')[2]}",
                 "Check JOBMETER_CLICKHOUSE and the server.",
             )
             password = settings.clickhouse_password or unquote(url.password or "")
-            connect = partial(
+            server = partial(
                 clickhouse_connect.get_client,
                 dsn=url._replace(path="").geturl(),
                 interface=url.scheme,
                 password=password,
+                ca_cert=settings.clickhouse_ca and str(settings.clickhouse_ca),
                 compress=False,
                 autogenerate_session_id=False,
             )
+            connect, confirm_write = Engine(server)
         else:
             place, fix = f"the store in {settings.data_dir}", "If `jobmeter run` has just stopped, try again."
-            connect = stack.enter_context(open_clickhouse(settings.data_dir, serve))
+            connect, confirm_write = stack.enter_context(open_clickhouse(settings.data_dir, serve))
         try:
             with closing(connect()) as client:
                 if not client.command("EXISTS DATABASE {name:Identifier}", {"name": database}):
                     client.command("CREATE DATABASE IF NOT EXISTS {name:Identifier}", {"name": database})
-            store = stack.enter_context(closing(Store(partial(connect, database=database))))
+            store = stack.enter_context(closing(Store(partial(connect, database=database), confirm_write)))
             migrate(store)
             yield store
         except OperationalError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                fix = "Its certificate is not trusted for that name. Check the host name and clickhouse_ca."
             raise JobmeterError(f"Cannot reach {place}. {fix}") from error
         except DatabaseError as error:
             raise JobmeterError(

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, FilePath, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from jobmeter.producers.collectors.settings import SourceSettings
@@ -76,6 +76,7 @@ class Settings(BaseSettings, SourceSettings, ReportSettings, PageSettings):
     partitions: Annotated[int, Field(ge=1)] | None = None
     clickhouse: Annotated[str, AfterValidator(_clickhouse)] | None = Field(default=None, repr=False)
     clickhouse_password: str | None = Field(default=None, repr=False)
+    clickhouse_ca: FilePath | None = None
     timezone: Annotated[str, AfterValidator(check_timezone)] = "UTC"
     grace_seconds: Annotated[int, Field(ge=60, le=3600)] = 120
     schema_registry: Annotated[str, Field(pattern="^https?://")] | None = Field(default=None, repr=False)

@@ -26,7 +26,8 @@ def sql(package: str, name: str) -> str:
 class Store:
     """Safe to share between threads: each gets its own client from `connect`."""
 
-    def __init__(self, connect: Callable[[], Client]) -> None:
+    def __init__(self, connect: Callable[[], Client], confirm_write: Callable[[], None]) -> None:
+        self._confirm_write = confirm_write
         self._connect = connect
         self._clients: dict[int, Client] = {}
 
@@ -42,6 +43,7 @@ class Store:
 
     def command(self, text: str, **parameters: Any) -> None:
         self.client.command(text, parameters)
+        self._confirm_write()
 
     def insert(self, table: str, rows: pl.DataFrame) -> None:
         """Returns once the rows are on disk. A list of structs fills the Nested column of its name."""
@@ -55,6 +57,7 @@ class Store:
         }
         flat = rows.select(pl.exclude({name.partition(".")[0] for name in nested}), **nested)
         self.client.insert_arrow(table, flat.to_arrow(), settings=INSERT_SETTINGS)
+        self._confirm_write()
 
     def close(self) -> None:
         while self._clients:

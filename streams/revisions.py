@@ -4,7 +4,7 @@ from itertools import count
 
 import polars as pl
 
-_WRITES_PER_EPOCH = 2**36
+_WRITES_PER_EPOCH = 2**32
 
 
 class Revisions:

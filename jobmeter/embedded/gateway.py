@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+from jobmeter.embedded.write_guard import WriteGuard
 
 _INSERT = re.compile(r"(INSERT INTO .+) FORMAT (\w+)")
 _SETTING = re.compile(r"(input_format|max_partitions|async_insert|output_format_arrow)\w*")
@@ -25,9 +26,9 @@ class Gateway(ThreadingHTTPServer):
 
     daemon_threads = False  # so that closing waits for queries in progress
 
-    def __init__(self, path: Path, password: str, port: int = 0) -> None:
+    def __init__(self, guard: WriteGuard, password: str, port: int = 0) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
-        self.path = path
+        self.guard = guard
         self.connections: set[socket.socket] = set()
         login = f"jobmeter:{password}"
         self.authorization = b"Basic " + base64.b64encode(login.encode())
@@ -55,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
 
         self.server.connections.add(self.connection)
         try:
-            with closing(chdb.connect(str(self.server.path))) as self._engine:
+            with closing(chdb.connect(str(self.server.guard.path))) as self._engine:
                 self._applied: dict[str, str] = {}
                 super().handle()
         finally:
@@ -74,7 +75,10 @@ class _Handler(BaseHTTPRequestHandler):
             fields |= self._form(body)
             body = b""
         try:
-            self._answer(HTTPStatus.OK, self._execute(fields, body))
+            result = self._execute(fields, body)
+            if not result:  # reads answer with something
+                self.server.guard.check()
+            self._answer(HTTPStatus.OK, result)
         except (RuntimeError, OSError) as error:
             self._answer(HTTPStatus.INTERNAL_SERVER_ERROR, str(error).encode())
 

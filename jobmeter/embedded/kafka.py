@@ -24,6 +24,7 @@ from jobmeter.schemas.errors import JobmeterError
 from jobmeter.settings import Settings
 
 START_WITHIN_S = 120
+PROPERTIES = (files(__package__) / "kafka.properties").read_text()
 
 
 class Running(NamedTuple):
@@ -61,7 +62,7 @@ def _host(settings: Settings, client_file: Path) -> Iterator[Running]:
     folder = client_file.parent
     port, password = _identity(folder / "identity.json", settings.embedded.kafka_port)
     server_file, log_file = folder / "server.properties", folder / "server.log"
-    properties = Template((files(__package__) / "kafka.properties").read_text()).substitute(
+    properties = Template(PROPERTIES).substitute(
         log_dir=json.dumps(str(folder / "log"))[1:-1],  # Java's escapes are JSON's
         port=port,
         controller_port=free_port(),

@@ -59,7 +59,7 @@ PARTITION BY toYYYYMM(toDateTime(intDiv(first_at, 1000), 'UTC'))
 ORDER BY (cluster, job_id, content, source)
 PRIMARY KEY (cluster, job_id)
 SETTINGS index_granularity = 1024,
-    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- The last days' job events from Kafka, unmerged. A stream worker that is behind the sink finds here
 -- the sighting that it last saw, after a newer one has replaced it in job_events.
@@ -70,7 +70,7 @@ ORDER BY (cluster, job_id)
 PRIMARY KEY (cluster, job_id)
 TTL stored + INTERVAL 3 DAY
 SETTINGS ttl_only_drop_parts = 1, index_granularity = 1024,
-    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS keep_recent_job_events TO recent_job_events AS
 SELECT * FROM job_events WHERE log != '';
@@ -107,7 +107,7 @@ ORDER BY (
 )
 PRIMARY KEY (cluster, quarter_at, sample_key)
 SETTINGS allow_nullable_key = 1,
-    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 CREATE TABLE IF NOT EXISTS capacity_events (
     cluster LowCardinality(String),
@@ -123,7 +123,7 @@ CREATE TABLE IF NOT EXISTS capacity_events (
 ) ENGINE = ReplacingMergeTree(observed_at)
 ORDER BY (cluster, kind, vc, gpu_model, since, source, gpu_milli, cpu_milli, memory_mib)
 SETTINGS allow_nullable_key = 1,
-    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- A row for each successful poll. Where rows are missing, a collector was blind.
 CREATE TABLE IF NOT EXISTS marks (
@@ -134,7 +134,7 @@ CREATE TABLE IF NOT EXISTS marks (
     poll_interval_ms Nullable(Int64) CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree
 ORDER BY (cluster, source, topic, complete_through)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 CREATE TABLE IF NOT EXISTS rejections (
     topic LowCardinality(String),
@@ -145,7 +145,7 @@ CREATE TABLE IF NOT EXISTS rejections (
     value String CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree
 ORDER BY (received_at, topic, partition, offset, reason, cityHash64(value))
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Messages that Kafka's retention deleted before the sink had read them, and when they were sent.
 CREATE TABLE IF NOT EXISTS losses (
@@ -157,7 +157,7 @@ CREATE TABLE IF NOT EXISTS losses (
     end_at Int64
 ) ENGINE = ReplacingMergeTree
 ORDER BY (topic, partition, offset, start_at)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Sources that sent history, and so can be taken back.
 CREATE TABLE IF NOT EXISTS imports (
@@ -166,7 +166,7 @@ CREATE TABLE IF NOT EXISTS imports (
     imported DateTime('UTC') DEFAULT now()
 ) ENGINE = ReplacingMergeTree
 ORDER BY (cluster, source)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Sources that were taken back. Their rows stay, and count for nothing, however often they are sent.
 CREATE TABLE IF NOT EXISTS revocations (
@@ -175,7 +175,7 @@ CREATE TABLE IF NOT EXISTS revocations (
     revoked DateTime('UTC') DEFAULT now()
 ) ENGINE = ReplacingMergeTree
 ORDER BY (cluster, source)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Days whose raw samples are on their way out. sinks/retention.py describes the stages.
 CREATE TABLE IF NOT EXISTS expiries (
@@ -185,7 +185,7 @@ CREATE TABLE IF NOT EXISTS expiries (
     reached_at Int64
 ) ENGINE = ReplacingMergeTree(stage)
 ORDER BY (cluster, day_at)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Every version of the attribution rules and the retention, as JSON. The highest is in force.
 CREATE TABLE IF NOT EXISTS policies (
@@ -194,4 +194,4 @@ CREATE TABLE IF NOT EXISTS policies (
     policy String
 ) ENGINE = ReplacingMergeTree
 ORDER BY version
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;

@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS user_windows (
 PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
 SETTINGS index_granularity = 32,
-    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 CREATE TABLE IF NOT EXISTS vc_windows (
     cluster LowCardinality(String),
@@ -42,7 +42,7 @@ CREATE TABLE IF NOT EXISTS vc_windows (
 PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
 SETTINGS index_granularity = 32,
-    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Each allocation's sampled use in each quarter hour.
 CREATE TABLE IF NOT EXISTS allocation_windows (
@@ -64,7 +64,7 @@ CREATE TABLE IF NOT EXISTS allocation_windows (
 PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
 SETTINGS index_granularity = 32,
-    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Each job as its records resolve. A tenure is a stretch of one allocation under one owner.
 CREATE TABLE IF NOT EXISTS job_states (
@@ -94,7 +94,7 @@ CREATE TABLE IF NOT EXISTS job_states (
     ) CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree(revision, revoked)
 ORDER BY (cluster, job_id)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- For each cluster: the newest writer's epoch, and the time from which a stream worker loads its memory.
 CREATE TABLE IF NOT EXISTS claims (
@@ -103,7 +103,7 @@ CREATE TABLE IF NOT EXISTS claims (
     floor_at SimpleAggregateFunction(max, Int64)
 ) ENGINE = AggregatingMergeTree
 ORDER BY cluster
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Quarter hours whose published windows are out of date. Settling a mark replaces its row.
 CREATE TABLE IF NOT EXISTS dirty (
@@ -116,4 +116,4 @@ CREATE TABLE IF NOT EXISTS dirty (
 ) ENGINE = ReplacingMergeTree(settled)
 ORDER BY id
 TTL toDateTime(marked) + INTERVAL 1 DAY DELETE WHERE settled
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;

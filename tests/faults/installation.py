@@ -152,7 +152,12 @@ class Installation:
         """No file of the store's may grow past a few hundred bytes, so writes fail part way."""
         store = psutil.Process(self.store.pid)
         _, hard = limits = store.rlimit(resource.RLIMIT_FSIZE)
-        store.rlimit(resource.RLIMIT_FSIZE, (self.rng.choice([300, 6000]), hard))
+        store.rlimit(resource.RLIMIT_FSIZE, (self.rng.choice([300, 6000, 20_000]), hard))
         yield
         self.supervise(2)
-        store.rlimit(resource.RLIMIT_FSIZE, limits)
+        with suppress(psutil.Error):
+            store.rlimit(resource.RLIMIT_FSIZE, limits)
+        time.sleep(1.5)
+        if self.store.exit_code() is not None:  # it stops rather than acknowledge a damaged write
+            self.store.stop()
+            self.store.start()

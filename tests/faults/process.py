@@ -8,18 +8,15 @@ import threading
 from pathlib import Path
 
 from jobmeter.embedded.gateway import Gateway
+from jobmeter.embedded.write_guard import WriteGuard
 from jobmeter.producers.publisher import Publisher
 from jobmeter.sinks.sink import Sink
 from jobmeter.sinks.store import Store
 
 
 def serve_store(folder, port):
-    import chdb
-
-    engine = chdb.connect(folder)
-    Gateway(Path(folder), "faults", int(port))
+    Gateway(WriteGuard(Path(folder)), "faults", int(port))
     threading.Event().wait()
-    engine.close()
 
 
 def die_after_writes():
