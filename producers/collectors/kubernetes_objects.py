@@ -132,7 +132,8 @@ def _pod_end(pod: Json, began_at: int, disrupted: bool) -> End | None:
     if not terminal and not told_at:
         return None
     containers = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
-    ends = [parse_at(one.get("state", {}).get("terminated", {}).get("finishedAt")) for one in containers]
+    exits = [one.get("state", {}).get("terminated", {}) for one in containers]
+    ends = [parse_at(one.get("finishedAt")) for one in exits]
     # After a failed init container, the others wait for ever.
     waiting = sum("waiting" in one.get("state", {}) for one in containers) if terminal else 0
     known = list(filter(None, ends))
@@ -142,9 +143,12 @@ def _pod_end(pod: Json, began_at: int, disrupted: bool) -> End | None:
     else:
         changes = [parse_at(one.get("lastTransitionTime")) for one in status.get("conditions", ())]
         at = max(filter(None, [*known, *(changes if terminal else [told_at])]), default=began_at)
+    # Times are whole seconds, so within one only death by a signal shows that the deletion came first.
+    signalled = any(one.get("exitCode", 0) > 128 for one in exits)
+    stopped = told_at and (told_at < at or (told_at == at and signalled))
     if disrupted and (phase != "Succeeded" or told_at):
         outcome = "preempted"
-    elif not terminal or (phase == "Failed" and told_at and told_at <= at):
+    elif not terminal or (phase == "Failed" and stopped):
         outcome = "cancelled"
     else:
         outcome = str(phase).lower()

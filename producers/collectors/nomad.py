@@ -113,7 +113,7 @@ class Nomad:
         return [(job, own[identity]) for identity, job in every.items()]
 
     def _purged_job(self, allocation_id: str) -> Json | None:
-        """An allocation outlives its job's purge, and keeps a copy of the job."""
+        """Where an allocation outlives its job's purge, it has a copy of the job."""
         if allocation_id in self._purged:
             return self._purged[allocation_id]
         answer = self._http.get(f"/v1/allocation/{allocation_id}", accept={404})

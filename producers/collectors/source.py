@@ -1,7 +1,7 @@
 """The settings that every source has. Each type of source extends them."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
@@ -57,6 +57,13 @@ class HttpSource(Source):
     cert_file: File | None = None
     key_file: File | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_secret(cls, written: Any) -> Any:
+        if isinstance(written, dict) and {"token", "password"} & written.keys():
+            raise ValueError("keep the secret out of the settings, and set token_env or token_file")
+        return written
 
     @model_validator(mode="after")
     def _one_login(self) -> Self:

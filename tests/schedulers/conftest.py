@@ -1,0 +1,36 @@
+"""A collector on a real scheduler, whose polls go into a real store."""
+
+import json
+from contextlib import ExitStack, closing
+
+import pytest
+
+from jobmeter.schemas.clock import now_at
+from tests.events import load
+from tests.producers.collectors.polling import Polling, source
+
+
+class Collecting(Polling):
+    def __init__(self, settings, folder, store, jobmeter):
+        super().__init__(settings, folder)
+        self._store, self._jobmeter, self._stored = store, jobmeter, 0
+
+    def poll(self):
+        return super().poll(now_at())
+
+    def report(self, *arguments):
+        """The rows of `jobmeter report` for all that has been polled."""
+        load(self._store, *self.polls[self._stored :])
+        self._stored = len(self.polls)
+        done = self._jobmeter("report", "--period", "all", "--format", "json", *arguments)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+
+@pytest.fixture
+def collect(store, jobmeter, tmp_path):
+    """Makes a collector of a `[[sources]]` table."""
+    with ExitStack() as stack:
+        yield lambda **table: stack.enter_context(
+            closing(Collecting(source(**table), tmp_path / "collectors", store, jobmeter))
+        )
