@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := grafana producers reports schemas sinks streams
 
-.PHONY: demo test test-browser test-schedulers test-faults test-install lint bench constraints
+.PHONY: demo test test-browser test-docker test-schedulers test-faults test-install lint bench constraints
 
 demo: .venv/installed
 	$(BIN)/jobmeter demo
@@ -10,8 +10,19 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest
 
-test-browser test-install: test-%: .venv/installed
+test-browser test-docker test-install: test-%: .venv/installed
 	$(BIN)/pytest -m $*
+
+test-schedulers: .venv/installed
+	tests/schedulers/install-conda.sh
+	tests/schedulers/install-debian.sh
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[kerberos]'
+	$(BIN)/pytest -m schedulers
+
+bench: .venv/installed
+	$(PYTHON) -m venv build/peers
+	build/peers/bin/pip install --quiet --requirement benchmarks/peers/requirements.txt
+	for subject in engines pipeline importing reporting collectors; do $(BIN)/python benchmarks/$$subject.py || exit; done
 
 FAULTS ?= 200
 test-faults: .venv/installed

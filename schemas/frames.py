@@ -15,7 +15,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 @dataclass(frozen=True)
 class Kind:
-    """One topic's message type. All but rejections are frames: a few fields, then `records`."""
+    """One topic's message type. All but rejections and alerts are frames: a few fields, then `records`."""
 
     name: str
 
@@ -75,10 +75,11 @@ CAPACITY = Kind("capacity")
 USAGE_VC = Kind("usage.vc")
 USAGE_USER = Kind("usage.user")
 REJECTED = Kind("rejected")
+ALERTS = Kind("alerts")
 
 INPUTS = (JOBS, SAMPLES, CAPACITY)
 USAGE = (USAGE_VC, USAGE_USER)
-KINDS = (*INPUTS, *USAGE, REJECTED)
+KINDS = (*INPUTS, *USAGE, REJECTED, ALERTS)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,9 @@ class Sink:
         intake = take_in(fetched, topic, self.broker.partitions(), screen)
         log_name = pl.lit(self.broker.log(kind, fetched.partition))
         store_records(self.store, kind, intake.records.with_columns(log=log_name))
-        marks = intake.frames.select("cluster", "source", "complete_through", "poll_interval_ms")
+        marks = intake.frames.select(
+            "cluster", "source", "complete_through", "poll_interval_ms", live=~pl.col("backfill")
+        )
         self.store.insert("marks", marks.drop_nulls("complete_through").with_columns(topic=pl.lit(kind.name)))
         self.store.insert("imports", intake.frames.filter("backfill").select("cluster", "source").unique())
         self.publish(intake.misrouted)

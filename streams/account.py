@@ -52,7 +52,8 @@ class Account:
         self._revoked = pl.col("source").is_in(self._history.revoked(self.cluster))
         self.ledger = Ledger(self._saved_floor_at, self._policy.rules_for(self.cluster))
         self._sent: dict[tuple[Kind, int, int], int] = {}
-        self._unstored: list[tuple[int, pl.Series]] = []
+        # Jobs that must stay in memory until the sink has stored the messages before `offset`.
+        self.unstored = pl.DataFrame(schema={"job_id": pl.String, "offset": pl.Int64})
         recent = Span(self._saved_floor_at, FOREVER)
         records = self._history.jobs_in(self.cluster, late.within_reach(recent), self.read[JOBS])
         self._described = [self.ledger.add_jobs(records, JOBS.empty())]
@@ -73,7 +74,8 @@ class Account:
         elif records.height:
             recalled = self._history.jobs_named(self.cluster, self.ledger.unknown(records), self.read[JOBS])
             self._described.append(self.ledger.add_jobs(records, recalled))
-            self._unstored.append((offset, records["job_id"].unique()))
+            heard = records.select("job_id", pl.col("offset") + 1)
+            self.unstored = pl.concat([self.unstored, heard]).group_by("job_id").max()
         self.read[kind] = self.read[kind]._replace(offset=offset)
 
     def flush(self, read_through: dict[Kind, int]) -> None:
@@ -94,8 +96,8 @@ class Account:
         if self.ledger.floor_at > self._saved_floor_at:
             self._saved_floor_at = self.ledger.floor_at
             self._history.save_floor(self.cluster, self._saved_floor_at)
-        self._unstored = [(offset, ids) for offset, ids in self._unstored if offset > jobs_stored]
-        self.ledger.forget_jobs(pl.concat([pl.Series(dtype=pl.String), *(ids for _, ids in self._unstored)]))
+        self.unstored = self.unstored.filter(pl.col("offset") > jobs_stored)
+        self.ledger.forget_jobs(self.unstored["job_id"])
 
     def correct(self, span: Span) -> None:
         """Recompute and publish a span before the floor. The store must hold everything before `read`."""

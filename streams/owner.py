@@ -21,6 +21,7 @@ from jobmeter.streams.kernel.intervals import quarters
 from jobmeter.streams.ports import History, Windowing
 
 READ = (JOBS, SAMPLES)
+MAX_UNSTORED_JOBS = 300_000  # beyond this the worker waits for the sink, so that memory stays flat
 SINK_PATIENCE_S = 20.0
 LATE_TURN_S = 0.5  # how long late work may keep live messages waiting, give or take one chunk
 LATE_PATIENCE_S = 20.0  # how long a backlog of messages may keep late work waiting
@@ -151,6 +152,8 @@ class Owner:
         jobs_stored = self._ports.broker.committed("sink", [JOBS], self.partition)[JOBS]
         for account in accounts:
             account.committed(jobs_stored)
+            if account.unstored.height > MAX_UNSTORED_JOBS:
+                self._await_sink(account.read)
 
     def _fence(self) -> None:
         """Raise unless the partition is still this worker's, which only a commit can show."""

@@ -131,8 +131,9 @@ CREATE TABLE IF NOT EXISTS marks (
     source LowCardinality(String),
     topic LowCardinality(String),
     complete_through Int64 CODEC(DoubleDelta, ZSTD),
-    poll_interval_ms Nullable(Int64) CODEC(ZSTD)
-) ENGINE = ReplacingMergeTree
+    poll_interval_ms Nullable(Int64) CODEC(ZSTD),
+    live Bool DEFAULT true  -- false for a mark that is known only from a replay
+) ENGINE = ReplacingMergeTree(live)
 ORDER BY (cluster, source, topic, complete_through)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 

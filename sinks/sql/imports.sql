@@ -10,5 +10,6 @@ LEFT JOIN (
     WHERE source IN (SELECT source FROM imports)
     GROUP BY cluster, source
 ) AS counted USING (cluster, source)
-WHERE (cluster, source) NOT IN (SELECT cluster, source FROM marks)  -- a collector, replayed
+WHERE source != 'settings'  -- dated quotas
+    AND (cluster, source) NOT IN (SELECT cluster, source FROM marks)  -- a collector, replayed
 ORDER BY imported, source

@@ -23,7 +23,7 @@ def test_tables_have_every_field_of_their_schema(store):
 
 @pytest.mark.parametrize("setting", ["fsync_after_insert = 1", "old_parts_lifetime = 60"])
 def test_every_table_outlasts_a_power_cut_and_a_full_disk(store, setting):
-    tables = "SELECT name, engine_full FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%Tree'"
+    tables = "SELECT name, engine_full FROM system.tables WHERE database = database() AND engine LIKE '%Tree'"
     assert [name for name, engine in store.query(tables).iter_rows() if setting not in engine] == []
 
 
