@@ -16,7 +16,8 @@ Name = Annotated[list[str] | None, Option(metavar="NAME", help="Show only this o
 def tail(
     context: Context,
     topic: Annotated[
-        str, Argument(metavar="TOPIC", help="jobs, samples, capacity, usage.vc, usage.user or rejected.")
+        str,
+        Argument(metavar="TOPIC", help="jobs, samples, capacity, usage.vc, usage.user, rejected or alerts."),
     ],
     cluster: Name = None,
     vc: Name = None,

@@ -33,7 +33,7 @@ def demo(settings: Settings, serve: bool) -> None:
             data_dir=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jobmeter-demo-"))),
             cache_dir=settings.cache_dir,
             embedded=Embedded(maven_mirror=settings.embedded.maven_mirror),
-            page=settings.page,
+            page=settings.page.model_copy(update={"token": None}),  # the link is printed, so it gets its own
         )
         say("Starting Kafka, ClickHouse, the stream worker and the sink.")
         pipeline = stack.enter_context(open_pipeline(own))
