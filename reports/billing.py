@@ -52,7 +52,9 @@ def document(statement: Statement, request: Request) -> Document:
         remark = f"with {total['adjustments']} of adjustments" if adjustments.height else ""
         figures.append(Figure(f"Due, {statement.currency}", total["due"], remark))
     closed = f"closed {periods.moment(statement.closed_at, statement.timezone):%Y-%m-%d %H:%M}"
-    gaps = pl.DataFrame(statement.gaps, schema_overrides={"start_at": pl.Int64, "end_at": pl.Int64})
+    concerned = clusters if request.chosen else list(statement.notes)
+    types = {name: pl.Int64 if name.endswith("_at") else pl.String for name in statement.gaps}
+    gaps = pl.DataFrame(statement.gaps, types).filter(pl.col("cluster").is_in(concerned))
     return Document(
         summary.title("Statement", request, str(periods.around("month", statement.month))),
         f"{summary.subtitle(request, clusters)} · {closed}",
@@ -63,7 +65,10 @@ def document(statement: Statement, request: Request) -> Document:
             gap_section(gaps),
         ],
         figures,
-        statement.notes,
+        [
+            *(note for cluster in concerned for note in statement.notes.get(cluster, [])),
+            *summary.unpriced(own),
+        ],
     )
 
 

@@ -1,6 +1,6 @@
 """How much of a range the data covers, and what a reader should be told about the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -42,6 +42,11 @@ class Coverage:
         behind = self.clusters.filter(pl.coalesce("complete_at", "through_at") < self.span.end_at)
         ended = self.now_at >= self.span.end_at
         return ended and bool(self.covered) and behind.is_empty() and not self.unsettled
+
+    def of(self, cluster: str) -> "Coverage":
+        clusters, gaps = self.clusters.filter(cluster=cluster), self.gaps.filter(cluster=cluster)
+        unsettled = [name for name in self.unsettled if name == cluster]
+        return replace(self, clusters=clusters, gaps=gaps, unsettled=unsettled)
 
     def notes(self) -> list[str]:
         notes = []

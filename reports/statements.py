@@ -26,7 +26,8 @@ class Statement(BaseModel):
     span: Span
     currency: str
     rates: list[Rate]
-    notes: list[str]
+    notes: dict[str, list[str]]
+    """By cluster."""
     gaps: dict[str, list[int | str]]
     lines: dict[str, list[int | str]]
     """Columns of exact totals by VC and user. `adjusts` is empty, or the month that is corrected."""
@@ -86,7 +87,7 @@ def draft(store: Store, month: date, prices: Prices, now_at: int) -> tuple[State
         span=span,
         currency=prices.currency,
         rates=list(prices.rates),
-        notes=[*covered.notes(), *unpriced],
+        notes={cluster: covered.of(cluster).notes() for cluster in covered.covered},
         gaps=covered.gaps.to_dict(as_series=False),
         lines=lines.to_dict(as_series=False),
     )

@@ -68,12 +68,13 @@ def narrowed(section: Section, request: Request, clusters: Sequence[str]) -> Sec
 def unpriced(exact: pl.DataFrame) -> Iterator[str]:
     if "charge" not in exact.columns:
         return
-    by_model = measure(exact, ["gpu_model"])
-    if models := by_model.filter(pl.col("gpu_hours_unpriced") > 0)["gpu_model"].to_list():
-        hours = cell("gpu_hours", by_model["gpu_hours_unpriced"].sum())
-        which = ", ".join(model or "no stated model" for model in models)
-        yield f"Cost leaves out {hours} GPU-hours that have no rate ({which})."
-    if core_hours := by_model["cpu_hours_unpriced"].sum():
+    gpu_hours, core_hours = measure(exact, []).select("gpu_hours_unpriced", "cpu_hours_unpriced").row(0)
+    if gpu_hours:
+        models = exact.filter(pl.col("gpu_unpriced_milli_ms") > 0).get_column("gpu_model", default=[])
+        which = ", ".join(sorted({model or "no stated model" for model in models}))
+        hours = cell("gpu_hours", gpu_hours)
+        yield f"Cost leaves out {hours} GPU-hours that have no rate{which and f' ({which})'}."
+    if core_hours:
         yield f"Cost leaves out {cell('cpu_hours', core_hours)} core-hours from before the first rate."
 
 
@@ -92,29 +93,22 @@ class _Report:
             **facts.failed.select(pl.col(self.failed).sum()).row(0, named=True),
             **(waits.row(0, named=True) if waits.height else {}),
         }
+        self.total |= pl.DataFrame([self.total]).select(self._waste_shares()).row(0, named=True)
 
     def figures(self) -> Iterator[Figure]:
         total, noun = self.total, NOUNS[self.resource]
         text = {name: cell(name, value) for name, value in total.items()}
-        change = "" if total["change"] is None else f"{text['change']} on the period before"
-        yield Figure(f"{noun} held", text[self.held], change)
+
+        def remark(name: str, words: str) -> str:
+            return "" if total[name] is None else f"{text[name]} {words}"
+
+        yield Figure(f"{noun} held", text[self.held], remark("change", "on the period before"))
         if total[self.efficiency] is not None:
-            coverage = text[f"{self.resource.name}_coverage"]
-            yield Figure(
-                f"{self.resource.name.upper()} efficiency",
-                text[self.efficiency],
-                f"{coverage} sampled",
-            )
-            yield Figure(
-                f"{noun} idle",
-                text[self.idle],
-                f"{cell('share', total[self.idle] / (total[self.held] or 1))} of those held",
-            )
+            sampled = remark(f"{self.resource.name}_coverage", "sampled")
+            yield Figure(f"{self.resource.name.upper()} efficiency", text[self.efficiency], sampled)
+            yield Figure(f"{noun} idle", text[self.idle], remark("idle_share", "of those held"))
         elif total[self.held]:
-            share = cell("share", total[self.failed] / total[self.held])
-            yield Figure(
-                f"Failed {noun.replace('Core', 'core')}", text[self.failed], f"{share} of those held"
-            )
+            yield Figure(f"{noun} failed", text[self.failed], remark("failed_share", "of those held"))
         yield Figure(
             "Jobs submitted", text["jobs_submitted"], f"{counted(total['jobs_failed'], 'job')} failed"
         )
@@ -151,10 +145,9 @@ class _Report:
             pl.sum_horizontal(self.idle, self.failed) > 0
         )
         waste = waste.with_columns(self._waste_shares()).sort(-pl.sum_horizontal(self.idle, self.failed), *VC)
-        shares = pl.DataFrame([total]).select(self._waste_shares()).row(0, named=True)
         shown = [*VC, self.idle, "idle_share", self.failed, "failed_share"]
         remark = "Shares are of what was held. An idle attempt that fails counts as both."
-        yield Section("waste", "Waste", waste, shown, detailed, total | shares, remark=remark)
+        yield Section("waste", "Waste", waste, shown, detailed, total, remark=remark)
         yield self._worst("idle", "Most idle jobs", facts.idle, self.idle, self.efficiency)
         yield self._worst("failed", "Costliest failures", facts.failed, self.failed, "attempts")
         yield self._periods()

@@ -136,7 +136,8 @@ def _measures(priced: bool) -> dict[str, pl.Expr]:
         return pl.col(resource.total(what)).cast(pl.Float64) / per_hour
 
     held = {HOURS[resource]: hours(resource, "held") for resource in RESOURCES}
-    used, more = {}, {}
+    used: dict[str, pl.Expr] = {}
+    more: dict[str, pl.Expr] = {}
     for resource in RESOURCES:
         in_use, covered = hours(resource, "used"), hours(resource, "covered")
         used[f"{HOURS[resource]}_used"] = pl.when((covered > 0) | (in_use > 0)).then(in_use)

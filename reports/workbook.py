@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 import polars.selectors as cs
-from xlsxwriter import Workbook
+from xlsxwriter import Workbook  # type: ignore[import-untyped]
 
 from jobmeter.reports.cells import is_share, printable
 from jobmeter.reports.document import Document, Section

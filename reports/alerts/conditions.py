@@ -59,7 +59,9 @@ class Watch:
         span = self._span(lasting_ms)
         minutes = ask(self.store, "alert_load", percent=load.above_percent, **span)
         latest = minutes.filter(pl.col("through_at") == END, self.now_at - self.grace_ms - FRESH_MS <= END)
-        runs = merged(minutes, ["cluster", "vc"]).join(latest.drop(START), on=["cluster", "vc", "end_at"])
+        runs = merged(minutes, ["cluster", "vc"]).join(
+            latest.drop("start_at"), on=["cluster", "vc", "end_at"]
+        )
         for run in runs.filter(lasting_ms <= END - START).iter_rows(named=True):
             yield Episode(
                 Subject("load", run["cluster"], run["vc"]),

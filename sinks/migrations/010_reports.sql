@@ -5,7 +5,7 @@ CREATE TABLE IF NOT EXISTS statements (
     body String CODEC(ZSTD)
 ) ENGINE = ReplacingMergeTree
 ORDER BY (month, closed_at)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- What has been sent, and to whom. For a series of summaries, the item '' says when the recipient joined.
 CREATE TABLE IF NOT EXISTS deliveries (
@@ -15,7 +15,7 @@ CREATE TABLE IF NOT EXISTS deliveries (
     sent_at Int64
 ) ENGINE = ReplacingMergeTree
 ORDER BY (series, recipient, item)
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 CREATE TABLE IF NOT EXISTS alerts (
     id String,
@@ -30,4 +30,4 @@ CREATE TABLE IF NOT EXISTS alerts (
     text String
 ) ENGINE = ReplacingMergeTree
 ORDER BY id
-SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;

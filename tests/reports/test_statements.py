@@ -6,7 +6,7 @@ from tests.events import at, jobs, load, run
 from tests.reports.scenes import mark, rows
 
 JAN, FEB, MAR = at("2026-01-10"), at("2026-02-10"), at("2026-03-10")
-LATER = run("later", at("2026-06-01"), at("2026-06-02"))
+LATER = run("later", at("2026-04-01"), at("2026-04-01T01:00"))
 
 
 def configure(gpu_hour, zone="UTC"):
@@ -33,12 +33,14 @@ def test_a_statement_stands_and_corrections_are_billed_once_at_its_rates(store, 
         ),
     )
     mark(store, JAN, JAN + HOUR_MS, HOUR_MS)
-    mark(store, JAN + 6 * HOUR_MS, at("2026-06-02"), HOUR_MS)
+    mark(store, JAN + 6 * HOUR_MS, at("2026-04-01T01:00"), HOUR_MS)
     shown = jobmeter("close", "2026-01").stdout
     assert "Gap: no data from poller on c for 5h 00m" in shown
 
     moved = run("a", JAN, JAN + 12 * HOUR_MS, user="bo", observed_at=JAN + 30 * DAY_MS)
     load(store, jobs(moved))
+    assert "Gap" in jobmeter("report", "--as-billed", "--vc", "vision").stdout
+    assert "Gap" not in jobmeter("report", "--as-billed", "--cluster", "another").stdout
     mark(store, JAN, JAN + 6 * HOUR_MS, HOUR_MS)
     configure(5)
     assert jobmeter("report", "--as-billed", "--timezone", "Asia/Tokyo").stdout == shown

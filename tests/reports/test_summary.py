@@ -194,7 +194,7 @@ def test_gaps_and_uncounted_data_are_stated(store):
 def test_a_cluster_without_gpus_is_reported_in_cores(store):
     load(store, jobs(run("a", APRIL, MAY, 0, cpu_milli=2000), cluster="cores"))
     text = terminal.as_text(build(store, "cores"))
-    assert "Core-hours held    1,440.0" in text
+    assert "Core-hours held 1,440.0" in " ".join(text.split())
     assert "GPU" not in text
 
 

@@ -30,13 +30,16 @@ def test_a_plain_sum_is_right_after_a_repeat_and_a_correction(store):
 
 
 def test_exact_sums_pass_64_bits(store):
-    load(store, jobs(run("a", T, T + 60 * DAY_MS, memory_mib=2**31), cluster="wide"))
+    load(
+        store,
+        jobs(*(run(name, T, T + 5 * DAY_MS, memory_mib=2**31) for name in "abcdefghijkl"), cluster="wide"),
+    )
     [(total,)] = ask(store, "SELECT toString(sum(memory_held_mib_ms)) FROM usage WHERE cluster = 'wide'")
     assert int(total) == 2**31 * 60 * DAY_MS > 2**63
 
 
 def test_a_filtered_query_reads_one_table_few_windows_and_its_own_columns(store):
-    load(store, jobs(run("a", T, T + 20 * DAY_MS), cluster="long"))
+    load(store, jobs(run("a", T, T + 7 * DAY_MS), cluster="long"))
     where = "cluster = 'long' AND time >= '2026-03-05 00:00:00' AND time < '2026-03-06 00:00:00'"
     query = f"SELECT user, sum(gpu_hours) FROM usage WHERE {where} GROUP BY user"
     [(table, windows)] = [row[1:4:2] for row in ask(store, f"EXPLAIN ESTIMATE {query}") if row[3]]
@@ -98,3 +101,21 @@ def test_messages_that_kafka_lost_are_a_gap_however_short(store):
     store.command(f"INSERT INTO losses VALUES ('jobs', 0, 5, 3, {T - 9000}, {T - 2000})")
     assert ask(store, "SELECT source, seconds FROM gaps WHERE cluster = 'lossy'") == [("(lost in Kafka)", 7)]
     store.command("TRUNCATE TABLE losses")
+
+
+def test_replayed_marks_keep_their_gaps_but_leave_none_open(store):
+    for at_ms in T, T + HOUR_MS:
+        store.command(f"INSERT INTO marks VALUES ('replayed', 'old', 'jobs', {at_ms}, 60000, false)")
+    assert ask(store, "SELECT ongoing, seconds FROM gaps WHERE cluster = 'replayed'") == [(False, 3600)]
+
+
+def test_a_quota_in_the_settings_wins_until_it_is_deleted(store):
+    query = "SELECT toDayOfMonth(started), gpus FROM quotas WHERE cluster = 'set' AND ended > '2026-03-11' ORDER BY 1"
+    seen = capacity(
+        ("quota", "v", "2026-03-02", 4, {"gpu_model": "T4"}), ("quota", "v", "2026-03-20", 5), cluster="set"
+    )
+    load(store, seen, capacity(("quota", "v", "2026-03-10", 8), cluster="set", source="settings"))
+    assert ask(store, query) == [(10, 8)]
+    deleted = ("quota", "v", "2026-03-10", None, {"observed_at": T + 30 * DAY_MS})
+    load(store, capacity(deleted, cluster="set", source="settings"))
+    assert ask(store, query) == [(2, 4), (20, 5)]
