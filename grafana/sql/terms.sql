@@ -62,9 +62,14 @@ multiIf({{ variable("resource") }} = 'CPU', {{ cpu }}, {{ variable("resource") }
 
 {% macro per_hour() %}3600 / least(bucket_s, end_s - at_s){% endmacro %}
 
-{% macro ratios() -%}
+{% macro measures() -%}
+    sum({{ hours() }}) AS "Hours held",
+    sum({{ hours("_used") }}) AS "Hours used",
+    sum({{ hours("_idle") }}) AS "Hours idle",
     sum({{ hours("_used") }}) / nullIf(sum({{ hours("_covered") }}), 0) AS "Efficiency",
-    sum({{ hours("_covered") }}) / nullIf(sum({{ hours() }}), 0) AS "Coverage"
+    sum({{ hours("_covered") }}) / nullIf(sum({{ hours() }}), 0) AS "Coverage",
+    sum(jobs_submitted) AS "Submitted",
+    sum(jobs_failed) AS "Failed"
 {%- endmacro %}
 
 {# The range that a link to a job opens: its life, and a margin. #}
