@@ -48,7 +48,9 @@ def summarise(samples: pl.DataFrame, span: Span, length_ms: int) -> pl.DataFrame
         used, lasts_ms = pl.col(resource.sampled("used")), END - START
         totals[resource.total("used")] = used.fill_null(0) * lasts_ms
         if resource in RESOURCES:
-            reserved = pl.col(resource.sampled("reserved"))
+            reserved = pl.col(resource.sampled("reserved")) * (
+                pl.col("sample_key") != ""
+            )  # or nobody holds it
             idle = (used * 100 < reserved * IDLE_BELOW_PERCENT).fill_null(False)
             totals[resource.total("covered")] = reserved * lasts_ms * used.is_not_null()
             totals[resource.total("idle")] = reserved * lasts_ms * idle

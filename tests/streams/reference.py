@@ -117,6 +117,7 @@ def totals(job_records, samples, length):
                 for part, following in zip(together, [*together[1:], None], strict=True):
                     who = holder_of(tenures, part["sample_key"], part["quarter"])
                     used, reserved = part[f"{name}_used_{unit}"], part.get(f"{name}_reserved_{unit}", 0)
+                    reserved *= part["sample_key"] != ""
                     for window, a, b in cut(
                         part["from"], min(part["to"], following["from"] if following else part["to"]), length
                     ):
@@ -218,7 +219,7 @@ def awkward_events(seed, start, hours=2):
         for _ in range(rng.choice([1, 1, 2, 3])):
             samples.append(
                 {
-                    "sample_key": rng.choice(["pod", "pod", "j2.0", "j3.1", "nobody"]),
+                    "sample_key": rng.choice(["pod", "pod", "j2.0", "j3.1", "nobody", ""]),
                     "device": rng.choice(["0", "0", "1"]),
                     "start_at": begins,
                     "end_at": begins + rng.choice([1, 10_000, 200_000, 1_500_000]),

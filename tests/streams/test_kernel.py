@@ -152,3 +152,9 @@ def test_samples_are_unassigned_until_their_allocation_is_known():
     samples = [gpu_sample("j", T, minute(1), 1000)]
     assert total("gpu_used_milli_ms", [], samples, "(unassigned)") == 1000 * MINUTE_MS
     assert total("gpu_used_milli_ms", [run("j", T, minute(1))], samples, "vision") == 1000 * MINUTE_MS
+
+
+def test_free_card_is_neither_covered_nor_idle_but_stray_use_shows():
+    free = [gpu_sample("", T, minute(1), used, sample_key="", device=str(used)) for used in (0, 300)]
+    assert total("gpu_covered_milli_ms", [], free) == total("gpu_idle_milli_ms", [], free) == 0
+    assert total("gpu_used_milli_ms", [], free, "(unassigned)") == 300 * MINUTE_MS
