@@ -110,7 +110,8 @@ def test_replayed_marks_keep_their_gaps_but_leave_none_open(store):
 
 
 def test_a_quota_in_the_settings_wins_until_it_is_deleted(store):
-    query = "SELECT toDayOfMonth(started), gpus FROM quotas WHERE cluster = 'set' AND ended > '2026-03-11' ORDER BY 1"
+    where = "cluster = 'set' AND ended > '2026-03-11'"
+    query = f"SELECT toDayOfMonth(started), gpus FROM quotas WHERE {where} ORDER BY started"
     seen = capacity(
         ("quota", "v", "2026-03-02", 4, {"gpu_model": "T4"}), ("quota", "v", "2026-03-20", 5), cluster="set"
     )
