@@ -12,7 +12,7 @@ import polars as pl
 
 from jobmeter.producers.collectors import slurm_fields as fields
 from jobmeter.schemas.limits import MAX_SAMPLE_MS, MAX_TEXT_BYTES, first_reason
-from jobmeter.schemas.units import DAY_MS, MINUTE_MS, RESOURCES, SECOND_MS
+from jobmeter.schemas.units import CPU, DAY_MS, GPU, MEMORY, MINUTE_MS, SECOND_MS
 
 TIMES = ["submit", "eligible", "start", "end"]
 _AMOUNTS = ["alloctres", "reqtres", "allocgres", "alloccpus", "ncpus", "allocnodes", "nnodes", "reqmem"]
@@ -45,7 +45,7 @@ STATES = [*_ENDS, *_LIVE]
 _ID, _STATE, _START, _END = pl.col("id"), pl.col("state"), pl.col("start"), pl.col("end")
 _RAN_MS = pl.col("ran_ms")
 RAN_MS = pl.coalesce(
-    fields.whole(fields.number(pl.col("elapsedraw")) * SECOND_MS), fields.duration_ms(pl.col("elapsed"))
+    fields.whole(fields.count(pl.col("elapsedraw")) * SECOND_MS), fields.duration_ms(pl.col("elapsed"))
 )
 
 
@@ -63,7 +63,11 @@ def job_rows(table: pl.DataFrame) -> pl.DataFrame:
     table = table.with_columns(pl.col(TEXTS).replace("", None)).with_columns(
         id=pl.coalesce("jobid", "jobidraw")
     )
-    return table.filter(~_ID.str.contains(rf"^{fields.JOB_ID}\.[\w+]+$").fill_null(False))
+    step = _ID.str.contains(rf"^{fields.JOB_ID}\.[\w+]+$")
+    # A spreadsheet saves the step 7.0 as 7. It still follows its job, and has no user.
+    owned = pl.col("user").is_not_null()
+    step |= ~owned & (pl.when(owned).then(_ID).forward_fill() == _ID)
+    return table.filter(~step.fill_null(False))
 
 
 def events(rows: pl.DataFrame, now_at: int | None = None) -> Iterator[Events]:
@@ -76,7 +80,7 @@ def events(rows: pl.DataFrame, now_at: int | None = None) -> Iterator[Events]:
 
 def _times(rows: pl.DataFrame) -> pl.DataFrame:
     state = _STATE.str.to_uppercase().str.replace("^OUT.OF.ME.*", "OUT_OF_MEMORY").str.extract(r"^([A-Z_]+)")
-    limit_ms = fields.whole(fields.number(pl.col("timelimitraw")) * MINUTE_MS)
+    limit_ms = fields.whole(fields.count(pl.col("timelimitraw")) * MINUTE_MS)
     rows = rows.with_columns(
         state=state,
         given_state=_STATE,
@@ -116,7 +120,7 @@ def _amounts(runs: pl.DataFrame) -> pl.DataFrame:
     asked = pl.when(allocated.is_null()).then(fields.requested_mib(pl.col("reqmem"), cpus, nodes))
     cards = pl.concat_str(tres, fields.gres_as_tres(pl.col("allocgres")), separator=",", ignore_nulls=True)
     given = {name: fields.entry(tres, name) for name in ("cpu", "mem", "gres/gpu")}
-    given["cores"] = pl.coalesce("alloccpus", "ncpus")
+    given["cores"] = pl.when(fields.entry(allocated, "cpu").is_null()).then(pl.coalesce("alloccpus", "ncpus"))
     unread = pl.any_horizontal(text.is_not_null() & fields.count(text).is_null() for text in given.values())
     shapes = runs.select(_AMOUNTS).unique()
     shapes = shapes.with_columns(
@@ -146,9 +150,10 @@ def _faults(runs: pl.DataFrame) -> pl.DataFrame:
             wrong(
                 "Elapsed",
                 "elapsed",
-                ~elapsed.str.contains(r"^(\d+-)?\d+:\d\d:\d\d$|^INVALID$"),
+                ~elapsed.str.contains(r"(?-u)^(\d+-)?\d+:\d\d:\d\d$|^INVALID$"),
                 "[D-]HH:MM:SS",
             ),
+            wrong("ElapsedRaw", "elapsedraw", fields.count(pl.col("elapsedraw")).is_null(), "whole seconds"),
             wrong("the amount", "unread", pl.lit(True), "as in cpu=8,mem=32G,gres/gpu=2"),
         )
     )
@@ -214,10 +219,13 @@ def _jobs(runs: pl.DataFrame, now_at: int | None) -> pl.DataFrame:
         ),
         sample_key=pl.when(_START.is_not_null()).then(pl.coalesce("jobidraw", _ID)).otherwise(pl.lit("")),
     )
-    # Slurm bills Elapsed. Where that is not the whole span, as after a suspension, a counter states it.
-    apart = pl.when(_END.is_null()).then(pl.col("paused_ms") > 0).otherwise(_RAN_MS != _END - _START)
-    held_ms = pl.when(apart & _START.is_not_null()).then(_RAN_MS)
-    return runs.with_columns(**{each.counter: pl.col(each.amount) * held_ms for each in RESOURCES})
+    # Where Elapsed is not the whole span, counters state what was held. As in sreport, a suspended job
+    # gives up its cores, and keeps its memory and GPUs.
+    paused_ms = pl.col("paused_ms")
+    apart = pl.when(_END.is_null()).then(paused_ms > 0).otherwise(_RAN_MS != _END - _START)
+    ran_ms = pl.when(apart & _START.is_not_null()).then(_RAN_MS)
+    held_ms = {GPU: ran_ms + paused_ms, CPU: ran_ms, MEMORY: ran_ms + paused_ms}
+    return runs.with_columns(**{each.counter: pl.col(each.amount) * ms for each, ms in held_ms.items()})
 
 
 def _samples(jobs: pl.DataFrame) -> pl.DataFrame:

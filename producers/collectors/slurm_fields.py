@@ -7,14 +7,11 @@ from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 JOB_ID = r"\d+(?:_\d+|_\[[^\]]*\]?|\+\d+)?"
 """A job, an array's task, many tasks that have not started, or a part of a heterogeneous job."""
 
-_DURATION = r"^(?:(?:(?<days>\d+)-)?(?<hours>\d+):)?(?<minutes>\d\d?):(?<seconds>\d\d(?:\.\d+)?)$"
-_SIZE = r"(?i)^(?<number>\d+(?:\.\d+)?)(?<unit>[kmgtp]?)$"
+_DURATION = r"^(?-u)(?:(?:(?<days>\d+)-)?(?<hours>\d+):)?(?<minutes>\d\d?):(?<seconds>\d\d(?:\.\d+)?)$"
+# Only a number with a unit has a fraction. 1.200 is a spreadsheet's way to write thousands.
+_SIZE = r"^(?i-u)(?:(?<number>\d+(?:\.\d+)?)(?<unit>[kmgtp])|(?<plain>\d+)(?:\.00?)?)$"
 _POWERS = {"k": 1024.0, "m": 1024.0**2, "g": 1024.0**3, "t": 1024.0**4, "p": 1024.0**5}
 _PER_CPU_FLAG = 2**31  # old versions print it as a part of ReqMem
-
-
-def number(text: pl.Expr) -> pl.Expr:
-    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
 
 
 def whole(value: pl.Expr) -> pl.Expr:
@@ -34,7 +31,8 @@ def count(text: pl.Expr, plain: float = 1) -> pl.Expr:
     """`96` or `1.50K`. `plain` is the unit of a number that states none."""
     unit = pl.field("unit").str.to_lowercase().replace_strict(_POWERS, default=plain, return_dtype=pl.Float64)
     parts = text.str.replace(",", ".", literal=True).str.extract_groups(_SIZE)
-    return parts.struct.with_fields(size=pl.field("number").cast(pl.Float64) * unit).struct.field("size")
+    size = pl.coalesce(pl.field("number"), pl.field("plain")).cast(pl.Float64) * unit
+    return parts.struct.with_fields(size=size).struct.field("size")
 
 
 def mib(text: pl.Expr) -> pl.Expr:

@@ -30,20 +30,20 @@ def _row(job: Any) -> dict[str, str | None]:
     try:
         time, state = job["time"], job["state"]["current"]
         # Most versions leave the job's own total at zero.
-        cpu_s = max(_cpu_s(job), sum(map(_cpu_s, job.get("steps") or [])))
+        cpu_us = max(_cpu_us(job), sum(map(_cpu_us, job.get("steps") or [])))
         row = {
             **{ours: job.get(theirs) for ours, theirs in _COPIED.items()},
             **{ours: _number(time.get(theirs)) or None for ours, theirs in _TIMES.items()},
             "jobid": _job_id(job),
-            "jobidraw": job["job_id"],
+            "jobidraw": _number(job["job_id"]),
             "user": job.get("user") or (job.get("association") or {}).get("user"),
             "wckey": (job.get("wckey") or {}).get("wckey"),
             "state": state if isinstance(state, str) else _state(state),
             "alloctres": ",".join(filter(None, map(_tres, (job.get("tres") or {}).get("allocated") or []))),
             "elapsedraw": _number(time.get("elapsed")),
-            "suspended": _duration(_number(time.get("suspended")) or 0),
+            "suspended": _duration((_number(time.get("suspended")) or 0) * 1000),
             "timelimitraw": _number(time.get("limit")) or None,
-            "totalcpu": _duration(cpu_s),
+            "totalcpu": _duration(cpu_us // 1000),
         }
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         return {"reason": f"it is not a job as `sacct --json` writes one ({type(error).__name__}: {error})"}
@@ -73,19 +73,20 @@ def _job_id(job: Any) -> str:
             if tasks.startswith("0x"):
                 tasks = ",".join(str(at) for at, bit in enumerate(f"{int(tasks, 16):b}"[::-1]) if bit == "1")
             return f"{whole}_[{tasks}]"
-    return str(job["job_id"])
+    return str(int(job["job_id"]))
 
 
 def _tres(entry: Any) -> str | None:
     name = "/".join(filter(None, [entry["type"], entry.get("name")]))
-    return f"{name}={entry['count']}" if entry["count"] >= 0 else None
+    count = _number(entry["count"]) or 0
+    return f"{name}={count}" if count > 0 else None
 
 
-def _cpu_s(job_or_step: Any) -> float:
+def _cpu_us(job_or_step: Any) -> int:
     total = job_or_step["time"].get("total") or {}
-    return (_number(total.get("seconds")) or 0) + (_number(total.get("microseconds")) or 0) / 1e6
+    return (_number(total.get("seconds")) or 0) * 1_000_000 + (_number(total.get("microseconds")) or 0)
 
 
-def _duration(seconds: float) -> str:
-    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
-    return f"{minutes // 60}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+def _duration(length_ms: int) -> str:
+    minutes, rest_ms = divmod(length_ms, 60_000)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest_ms / 1000:06.3f}"

@@ -20,7 +20,7 @@ _FREE = {
 }
 """The fields that hold what users typed."""
 _COMMAND = (
-    "sacct -aDP --noconvert -o JobID,JobIDRaw,User,Account,Partition,State,Submit,Start,End,Elapsed,AllocTRES"
+    "sacct -aDP --noconvert -o JobID,JobIDRaw,User,Account,State,Submit,Start,End,Elapsed,Suspended,AllocTRES"
 )
 _MARK = "\x1f"
 _CELL = f"[^{_MARK}]*"

@@ -1,0 +1,99 @@
+"""What a poll adds to the reading of rows, which the sacct importer's tests cover."""
+
+from contextlib import closing
+
+import pytest
+
+from jobmeter.schemas.errors import JobmeterError
+from tests.producers.collectors.batch import Watch
+from tests.producers.collectors.cases_batch import SlurmFake, sacct_row
+from tests.producers.collectors.fakes import Job
+from tests.producers.collectors.polling import minute
+
+
+@pytest.fixture
+def slurm(tmp_path):
+    with closing(SlurmFake(tmp_path)) as fake:
+        yield fake
+
+
+def row(started, ended=None, now=10, **fields):
+    return sacct_row(Job(1, minute(started), minute(started), ended and minute(ended)), minute(now)) | fields
+
+
+def test_a_job_s_name_cannot_pass_for_a_row(slurm):
+    name = "x|y\n2|2|bob|speech|main|||COMPLETED|"
+    slurm.extra = [row(0, 5, jobname=name)]
+    assert [job["name"] for job in Watch(slurm).poll(10).jobs] == [name]
+
+
+def test_a_runaway_stops_accruing_and_its_late_end_is_taken(slurm):
+    slurm.jobs = [job := Job(1, minute(0), minute(0))]
+    watch = Watch(slurm).poll(5)
+    slurm.runaways = {1}
+    assert watch.poll(8).held_s() == {"vision": 600}
+    assert "runawayjobs" in watch.notes
+    job.ended_at = minute(6)
+    assert watch.poll(9).held_s() == {"vision": 720}
+
+
+def test_a_backlog_that_slurmdbd_gets_after_an_outage_is_still_read(slurm):
+    watch = Watch(slurm, history_days=0).poll(0).poll(300)
+    slurm.jobs = [Job(1, minute(1), minute(1), minute(2))]
+    assert watch.poll(305).held_s() == {"vision": 120}
+
+
+def test_the_past_is_read_in_slices_that_count_a_long_job_once(slurm):
+    day = 24 * 60
+    slurm.jobs = [Job(1, minute(-4 * day), minute(-4 * day), minute(-day))]
+    watch = Watch(slurm, history_days=5)
+    assert [watch.poll(0).seen.complete_through for _ in range(3)] == [minute(-3 * day), minute(-day), None]
+    assert watch.held_s() == {"vision": 2 * 3 * 86400}
+
+
+def test_a_failed_run_that_is_requeued_leaves_its_job_waiting(slurm):
+    slurm.extra = [row(0, 5, state="NODE_FAIL")]
+    watch = Watch(slurm).poll(6)
+    slurm.jobs = [Job(1, minute(5))]
+    (job,) = watch.poll(7).jobs
+    assert (job["submitted_at"], job["outcome"], watch.held_s()) == (minute(0), None, {"vision": 600})
+
+
+def test_a_suspended_job_stops_accruing_cores(slurm):
+    slurm.extra = [row(0, state="SUSPENDED", elapsedraw=60, suspended="00:09:00")]
+    assert Watch(slurm).poll(10).held_s("cpu_milli") == {"vision": 240}
+
+
+def test_cpu_time_is_sent_once(slurm):
+    slurm.extra = [row(0, 5, totalcpu="10:00.000")]
+    (sample,) = Watch(slurm).poll(6).poll(7).samples
+    assert (sample["sample_key"], sample["cpu_used_milli"], sample["cpu_reserved_milli"]) == ("1", 2000, 4000)
+
+
+def test_nodes_count_once_by_model_and_state_and_accounts_give_quotas(slurm):
+    slurm.nodes = [
+        *[("a", "allocated", 8, 100, "gpu:a100:4(S:0,1),shard:8")] * 2,
+        ("b", "drained", 8, 100, "gpu:a100:2,gpu:v100:1"),
+        ("c", "idle*", 8, 100, "gpu:2"),
+        ("d", "draining", 8, 100, "(null)"),
+        ("e", "future", 8, 100, "gpu:8"),
+    ]
+    watch = Watch(slurm).poll(0)
+    assert watch.capacity("total", "gpu_model") == {"": 2000, "a100": 6000, "v100": 1000}
+    assert watch.capacity("unavailable", "gpu_model") == {"": 2000, "a100": 2000, "v100": 1000}
+    assert watch.capacity("total", "gpu_model", "cpu_milli")[""] == 32_000
+    assert (watch.capacity("quota"), watch.capacity("quota", amount="cpu_milli")) == (
+        {"vision": 8000},
+        {"vision": None},
+    )
+
+
+def test_what_slurm_hides_or_does_not_record_is_noted(slurm):
+    slurm.config |= {"PrivateData": "jobs", "AccountingStorageTRES": "cpu", "JobAcctGatherType": "(null)"}
+    notes = Watch(slurm).poll(0).notes
+    assert all(name in notes for name in ["PrivateData", "AccountingStorageTRES", "JobAcctGatherType"])
+
+
+def test_missing_commands_name_the_setting(slurm, tmp_path):
+    with pytest.raises(JobmeterError, match=r"Cannot run s.*bin_dir"):
+        Watch(slurm, bin_dir=str(tmp_path)).poll(0)
