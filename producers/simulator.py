@@ -25,7 +25,7 @@ SIDECAR_MEMORY_MIB = 1024
 _GPU_COUNTS = {1: 50, 2: 18, 4: 14, 8: 13, 16: 5}
 _OUTCOMES = {"succeeded": 72, "failed": 20, "cancelled": 8}
 _RETRY_SHARE = 0.6
-_LOAD = 0.85
+_LOAD = 0.65
 
 
 @dataclass

@@ -5,8 +5,7 @@ import json
 import polars as pl
 import polars.selectors as cs
 
-from jobmeter.reports.document import Document, Section
-from jobmeter.reports.usage import Request
+from jobmeter.reports.document import Document
 
 DECIMALS = 9
 
@@ -44,23 +43,6 @@ def as_file(document: Document, output: str) -> bytes:
     from jobmeter.reports.terminal import as_text
 
     return as_text(document).encode()
-
-
-def table(rows: pl.DataFrame, request: Request, title: str) -> None:
-    """Show the rows of `usage.query` in the terminal."""
-    from jobmeter.reports.terminal import show
-
-    shown = [
-        "period",
-        *request.by,
-        "jobs_submitted",
-        "jobs_failed",
-        "gpu_hours",
-        "gpu_efficiency",
-        "cpu_hours",
-    ]
-    section = Section("periods", "", rows, shown)
-    show(Document(title, f"Times in {request.timezone}", request.timezone, [section]))
 
 
 def _records(rows: pl.DataFrame) -> list[dict[str, object]]:

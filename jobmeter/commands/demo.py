@@ -10,7 +10,7 @@ from threading import Event
 from jobmeter.console import say
 from jobmeter.pipeline import Pipeline, open_pipeline
 from jobmeter.producers.simulator import SOURCE, Simulator
-from jobmeter.reports import render, usage
+from jobmeter.reports import summary, terminal, usage
 from jobmeter.roles import page, stop_signal
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
@@ -52,12 +52,9 @@ def demo(settings: Settings, serve: bool) -> None:
 
 
 def _report(store: Store) -> None:
-    for period, by in ("day", ("vc",)), ("all", ("vc", "user")):
-        request = usage.Request(period=period, by=by)
-        rows = usage.query(store, request)
-        if "user" in by:
-            rows = rows.top_k(8, by="gpu_hours").sort("gpu_hours", descending=True)
-        render.table(rows, request, "Simulated data: " + ("top users" if "user" in by else "usage by VC"))
+    document = summary.build(store, usage.Request(period="all", top=8))
+    sections = [document.section(name) for name in ("vcs", "users", "idle")]
+    terminal.show(replace(document, title=f"Simulated data: {document.title}", sections=sections, notes=[]))
 
 
 def _go_on(pipeline: Pipeline, simulator: Simulator, from_at: int, stopping: Event) -> None:
