@@ -16,6 +16,7 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from jobmeter.producers.collectors.loop import relax_gc
 from jobmeter.producers.collectors.poller import Poller
 from jobmeter.producers.collectors.spool import Spool
 from tests.producers.collectors import cases_kubernetes as kubernetes
@@ -86,8 +87,8 @@ def contract_fake(name):
 
 CASES = {
     "Kubernetes and Volcano, with samples": (kubernetes_api, {}),
-    "Nomad, without samples": (nomad_api, {"samples": False}),
-    "Nomad, with samples": (nomad_api, {"interval_seconds": 300}),
+    "Nomad, sampling 500 allocations": (nomad_api, {}),
+    "Nomad, sampling every allocation": (nomad_api, {"samples_per_poll": 10**6, "interval_seconds": 300}),
     "Prometheus, a GPU for each job": (prometheus_api, {}),
     "OpenPAI": (contract_fake("openpai"), {}),
     "Slurm": (contract_fake("slurm"), {}),
@@ -123,6 +124,7 @@ def measure(case, count, folder):
 
 
 if __name__ == "__main__":
+    relax_gc()  # as the collectors role does
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
     print(f"| {count:,} running jobs | Records | First poll, CPU s | Later polls, CPU s |")
     print("| --- | ---: | ---: | ---: |")

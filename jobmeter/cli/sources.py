@@ -9,7 +9,7 @@ app = Typer()
 
 @app.command()
 def check(context: Context) -> None:
-    """Try each source and service, and say what reports will lack. Stores nothing."""
+    """Try each source and service, and say what reports will lack. Stores no records."""
     from jobmeter.commands.check import check
 
     check(settings_of(context))

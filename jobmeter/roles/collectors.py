@@ -7,7 +7,7 @@ from pathlib import Path
 from jobmeter.broker import open_broker
 from jobmeter.embedded.folder import private_folder
 from jobmeter.producers.collectors import quotas
-from jobmeter.producers.collectors.loop import collect
+from jobmeter.producers.collectors.loop import collect, relax_gc
 from jobmeter.roles import stop_signal
 from jobmeter.schemas.topics import Publish
 from jobmeter.settings import Settings
@@ -29,4 +29,5 @@ def run(settings: Settings) -> None:
         with open_broker(settings) as kafka:
             yield kafka.publisher().publish
 
+    relax_gc()
     collect(settings, settings.timezone, private_folder(folder_of(settings)), connect, stop_signal())

@@ -64,7 +64,7 @@ def job_rows(
     facts = Facts(
         (stated and stated.origin.queue) or known.queue or origins[0].queue,
         next((origin.user for origin in origins if origin.user), known.user),
-        {name: value for part in (known, *reversed(origins)) for name, value in part.labels.items()},
+        {**known.labels, **{name: value for one in origins[::-1] for name, value in one.labels.items()}},
         group.min_member if group else max(known.min_member, controller.min_member if controller else 1),
         end,
     )
@@ -102,7 +102,7 @@ def job_rows(
 
 def _allocation(pod: Pod, facts: Facts, cards: Cards, weights: Mapping[str, float]) -> Row:
     gpu_milli, origin = cards.gpu_milli(pod.requests, weights), pod.origin
-    row = {
+    row: Row = {
         "allocation_id": pod.uid,
         "sample_key": pod.key,
         "event": "finished" if pod.end else "running" if pod.launched_at else "scheduled",

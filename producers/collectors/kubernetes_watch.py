@@ -11,8 +11,8 @@ PAGE = 500
 EXPIRED = 410
 LIST_TRIES = 3
 ROUND_S = 1  # the shortest watch that the server allows
-BUSY_ROUND = 100  # with this many changes in one round, more may be waiting
-MOST_ROUNDS = 30
+BUSY_ROUND = 500  # with this many changes in one round, more may be waiting
+MOST_ROUNDS = 10
 
 Json = Mapping[str, Any]
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Watch(Generic[T]):
     def _list(self) -> None:
         for tries_left in reversed(range(LIST_TRIES)):
             try:
-                live, version = {}, ""
+                live: dict[str, T] = {}
                 for page in pages(self._http, self.path):
                     live |= {item["metadata"]["uid"]: self._read(item) for item in page["items"] or ()}
                     version = page["metadata"]["resourceVersion"]

@@ -1,11 +1,12 @@
 """The collector loop: a thread for each source, and one that empties the spool into Kafka."""
 
+import gc
 import logging
 import random
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,11 @@ Connect = Callable[[], AbstractContextManager[Publish]]
 log = logging.getLogger(__name__)
 
 
+def relax_gc() -> None:
+    """For the whole process. A poll makes a great many objects and few cycles, and each scan visits them."""
+    gc.set_threshold(500_000)
+
+
 def open_spool(settings: SourceSettings, folder: Path) -> Spool:
     return Spool(folder / "spool", settings.spool_mib)
 
@@ -43,19 +49,11 @@ def collect(
         send_quotas(settings.quotas, timezone, folder, spool.put, now_at())
         return QUOTAS_EVERY_S
 
-    def forward() -> float:
-        with connect() as publish:
-            while not polled.wait(SEND_EVERY_S):
-                spool.send(publish)
-            spool.send(publish)
-        return 0
-
     # Pollers are made here, so that a folder that cannot be used stops the role with its cause.
     pollers = [(source, Poller(source, folder, spool.put)) for source in settings.sources]
     threads = [_start(partial(_follow, source, poller, stopping)) for source, poller in pollers]
     threads.append(_start(partial(repeat, "Quotas", quotas, RECONNECT_S, LONGEST_BACKOFF_S, stopping)))
-    kafka = f"Polls are waiting in {folder}"
-    sender = _start(partial(repeat, kafka, forward, RECONNECT_S, 4 * RECONNECT_S, polled))
+    sender = _start(partial(_forward, spool, connect, polled))
     stopping.wait()
     deadline_s = time.monotonic() + STOP_WITHIN_S
     for thread in threads:
@@ -102,6 +100,28 @@ def _follow(source: Source, poller: Poller, stopping: threading.Event) -> None:
         repeat(source.title, step, interval_s / 4, max(interval_s, LONGEST_BACKOFF_S), stopping)
         with suppress(JobmeterError, OSError):
             step()  # a watch holds what it has heard since the last poll
+
+
+def _forward(spool: Spool, connect: Connect, stopping: threading.Event) -> None:
+    connection = ExitStack()
+    publish: Publish | None = None
+
+    def step() -> float:
+        nonlocal publish
+        try:
+            publish = publish or connection.enter_context(connect())
+            spool.send(publish)
+        except Exception:
+            publish = None
+            connection.close()
+            raise
+        return SEND_EVERY_S
+
+    with connection:
+        repeat("Sending polls, which wait on disk", step, RECONNECT_S, 4 * RECONNECT_S, stopping)
+        if publish:
+            with suppress(JobmeterError, OSError):
+                spool.send(publish)
 
 
 def _start(target: Callable[[], None]) -> threading.Thread:

@@ -1,5 +1,6 @@
 """Nomad: lists of jobs, allocations and nodes, and each running allocation's statistics."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -46,8 +47,9 @@ class Nomad:
             for job, own in self._by_job(jobs, runs)
             for row in records.job_rows(job, own, self._settings, now_at)
         ]
-        samples, notes = None, []
-        if self._settings.samples:
+        samples = None
+        notes: list[str] = []
+        if self._settings.samples_per_poll:
             up = {node["ID"] for node in nodes if node["Status"] == "ready"}
             running = [run for run in runs if run[0]["ClientStatus"] == "running" and run[0]["NodeID"] in up]
             sampled, notes = self._sampler.sample(running)
@@ -127,9 +129,10 @@ def _identity(job: Json) -> tuple[str, str, int]:
 
 
 class _Sampler:
-    """A request for each allocation, for half of the interval at most. The rest go first next time."""
+    """Each allocation takes a request, so they take turns, and for half of the interval at most."""
 
     def __init__(self, settings: NomadSource) -> None:
+        self._most = settings.samples_per_poll
         self._budget_s = max(settings.interval_seconds / 2, 2)
         impatient = settings.model_copy(
             update={"timeout_seconds": min(settings.timeout_seconds, self._budget_s)}
@@ -143,15 +146,14 @@ class _Sampler:
         deadline_s = time.monotonic() + self._budget_s
         self._asked_s = {stub["ID"]: self._asked_s.get(stub["ID"], 0) for stub, _ in running}
         self._readings.keep(self._asked_s)
+        self._readings.every = math.ceil(len(running) / self._most)
         silent_nodes: set[str] = set()
         notes: set[str] = set()
 
         def fetch(pair: tuple[Json, Allocation]) -> list[Row] | None:
             stub, run = pair
             if time.monotonic() > deadline_s:
-                notes.add(
-                    "Not every allocation is sampled in each poll. Raise concurrency or interval_seconds."
-                )
+                notes.add("Sampling ran out of time. Raise concurrency or interval_seconds.")
                 return None
             self._asked_s[stub["ID"]] = time.monotonic()
             if stub["NodeID"] in silent_nodes:
@@ -171,7 +173,8 @@ class _Sampler:
                 )
             return list(records.sample_rows(run, stats, self._readings)) if stats else []
 
-        answers = self.http.each(fetch, sorted(running, key=lambda pair: self._asked_s[pair[0]["ID"]]))
+        due = sorted(running, key=lambda pair: self._asked_s[pair[0]["ID"]])[: self._most]
+        answers = self.http.each(fetch, due)
         if answers and all(rows is None for rows in answers):
             return None, sorted(notes)
         return [row for rows in answers for row in rows or ()], sorted(notes)

@@ -12,4 +12,4 @@ class NomadSource(HttpSource):
     url: Url
     user_meta: str = "user"
     labels: Annotated[tuple[str, ...], Field(max_length=60)] = ()
-    samples: bool = True
+    samples_per_poll: Annotated[int, Field(ge=0)] = 500

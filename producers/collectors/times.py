@@ -6,7 +6,7 @@ from datetime import datetime
 from jobmeter.schemas.limits import EARLIEST_AT
 from jobmeter.schemas.units import SECOND_MS, Span
 
-PAUSE_AFTER_POLLS = 3
+MISSED_POLLS = 2  # more than this is a pause
 
 
 def parse_at(text: str | None) -> int | None:
@@ -19,6 +19,8 @@ class Readings:
     """A task's reading stands for the time since its last one, unless there was a pause between them."""
 
     def __init__(self, interval_ms: int) -> None:
+        self.every = 1
+        """Each task is read once in this many polls."""
         self._interval_ms = interval_ms
         self._latest: dict[str, dict[str, int]] = {}
 
@@ -29,7 +31,7 @@ class Readings:
         tasks = self._latest.setdefault(allocation, {})
         last_at = tasks.get(task, 0)
         tasks[task] = max(last_at, read_at)
-        if read_at - last_at > PAUSE_AFTER_POLLS * max(self._interval_ms, window_ms):
+        if read_at - last_at > (self.every + MISSED_POLLS) * max(self._interval_ms, window_ms):
             last_at = read_at - (window_ms or self._interval_ms)
         start_at = max(last_at, started_at)
         return Span(start_at, read_at) if start_at < read_at else None

@@ -18,3 +18,9 @@ def polling(closed, tmp_path):
     """Makes a collector, with a memory of its own, of a `[[sources]]` table."""
     numbers = count()
     return lambda **table: closed(Polling(source(**table), tmp_path / f"collector{next(numbers)}"))
+
+
+@pytest.fixture
+def seen(api, polling):
+    """A collector of the test module's own `api`."""
+    return polling(**api.settings())

@@ -1,8 +1,9 @@
 from decimal import Decimal
+from itertools import islice
 
 import pytest
 
-from jobmeter.producers.collectors import kubernetes
+from jobmeter.producers.collectors import kubernetes, kubernetes_watch
 from jobmeter.producers.collectors.kubernetes_resources import quantity
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import CAPACITY, JOBS, SAMPLES
@@ -31,11 +32,6 @@ SIDECAR = {"restartPolicy": "Always"}
 @pytest.fixture
 def api(closed, tmp_path):
     return closed(KubernetesApi(tmp_path))
-
-
-@pytest.fixture
-def seen(api, polling):
-    return polling(**api.settings())
 
 
 def test_quantities():
@@ -210,6 +206,18 @@ def test_a_list_restarts_when_its_token_expires_and_the_watch_follows_the_lists_
     assert (held(seen)[0], expiries) == (10, [])
     asked = [request.query for request in api.server.requests if request.path == PODS]
     assert asked[-1]["resourceVersion"] == str(api.version)
+
+
+def test_a_backlog_that_outlasts_one_watch_is_read_in_the_same_poll(api, seen, monkeypatch):
+    monkeypatch.setattr(kubernetes_watch, "BUSY_ROUND", 2)
+    seen.poll(T0)
+    api.put(PODS, *(pod(f"p{number}", T0, T0) for number in range(5)))
+    answer = api.answer
+    api.answer = lambda request: (
+        Reply(islice(answer(request).body, 2)) if "watch" in request.query else answer(request)
+    )
+    seen.poll(minute(1))
+    assert held(seen) == (5, 5, 5)
 
 
 def test_a_batch_job_counts_once_and_takes_its_own_outcome(api, polling):

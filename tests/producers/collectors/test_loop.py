@@ -94,6 +94,16 @@ def test_what_was_seen_while_kafka_was_down_arrives_in_order_after_a_restart(
     assert spool.waiting() == []
 
 
+def test_sending_resumes_by_itself_when_kafka_is_back(running, broker, closed, tmp_path, caplog):
+    with running(c=closed(NomadFake(tmp_path))):
+        until(lambda: broker.messages)
+        broker.up = False
+        until(lambda: "Kafka is down" in caplog.text)
+        sent, broker.up = len(broker.messages), True
+        until(lambda: "on disk: working again" in caplog.text)
+        assert len(broker.messages) > sent
+
+
 def test_failures_back_off_and_a_success_starts_afresh():
     waits, results = (
         [],

@@ -28,11 +28,6 @@ def api(closed, tmp_path):
     return api
 
 
-@pytest.fixture
-def seen(api, polling):
-    return polling(**api.settings())
-
-
 def hook(name, sidecar=False):
     return {"Hook": name, "Sidecar": sidecar}
 
@@ -114,6 +109,18 @@ def test_a_stale_reading_is_dropped_and_a_pause_is_a_gap(api, seen):
         seen.poll(minute(polled))
     spans = [(0.5, 1), (1, 1.75), (9.5, 10)]
     assert [pick(row, "start_at", "end_at") for row in seen.samples] == [tuple(map(minute, s)) for s in spans]
+
+
+def test_too_many_allocations_for_one_poll_take_turns_and_stay_covered(api, polling):
+    api.lists["allocations"] = [allocation(name, JOB, T0) for name in "abcde"]
+    seen = polling(**api.settings(), samples_per_poll=1)
+    for half in range(1, 11):
+        api.paths = {
+            f"client/allocation/{name}/stats": stats(main=reading(minute(half / 2))) for name in "abcde"
+        }
+        seen.poll(minute(half / 2))
+    assert "".join(row["sample_key"] for row in seen.samples) == "abcdeabcde"
+    assert [row["start_at"] for row in seen.samples[5:]] == [row["end_at"] for row in seen.samples[:5]]
 
 
 def test_unpublished_statistics_are_unknown_and_the_fix_is_named(api, seen):

@@ -20,11 +20,6 @@ def api(closed, tmp_path):
     return closed(KubernetesApi(tmp_path))
 
 
-@pytest.fixture
-def seen(api, polling):
-    return polling(**api.settings())
-
-
 def spark(role, name, *times, **more):
     made = pod(name, *times, labels={"spark-app-selector": "spark-1f", "spark-role": role}, **more)
     if role == "driver":
