@@ -16,7 +16,7 @@ import polars as pl
 from jobmeter.commands.import_tally import Fate, Tally
 from jobmeter.commands.terminal import follow
 from jobmeter.console import printable
-from jobmeter.producers.importers.identity import adopt_keys, tell_apart
+from jobmeter.producers.importers import table_keys
 from jobmeter.producers.importers.reading import Batch, Options, open_input, refusing
 from jobmeter.producers.importers.staging import Staging
 from jobmeter.schemas import limits
@@ -37,7 +37,7 @@ from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
 
-_OWNERS = pl.col("^(vc|user|account)$")
+_NAMES = pl.col("^(vc|user|account|job_id)$")  # a Slurm job's key holds its user
 _KEYS = ["cluster", "job_id", "sample_key", "vc", "user", "queue", "namespace", "account"]
 
 
@@ -68,7 +68,7 @@ class Import:
             line=given["line"].cast(pl.Int64), reason=refusing(given)["reason"], cluster=stated
         )
         # An accent may be saved apart from its letter, which must not make a second user.
-        records = records.with_columns(_OWNERS.str.normalize("NFC"), cluster=self.cluster)
+        records = records.with_columns(_NAMES.str.normalize("NFC"), cluster=self.cluster)
         garbled = {
             f"{name} is not text in this encoding; see --encoding": pl.col(name).str.contains("[\ufffd\x00]")
             for name in _KEYS
@@ -108,8 +108,7 @@ class Import:
             records, expired = refuse_expired(store, cluster, records)
             self.tally.refuse(expired)
         elif self.loose_keys:
-            records, tasks = tell_apart(records, before)
-            records = adopt_keys(records, before)
+            records, tasks = table_keys.settle(records, before, partial(known.runs, store, cluster))
             self.tasks += tasks
         new = known.are_new(kind, records, before)
         self.tally.mark(records["line"].filter(~new), Fate.KNOWN)
@@ -172,6 +171,12 @@ def _publish(settings: Settings, imports: Sequence[Import]) -> None:
 
     with open_pipeline(settings) as pipeline:
         publisher = pipeline.kafka.publisher()
+
+        def send(one: Import, poll: Poll) -> None:
+            publisher.send([poll])
+            if one.loose_keys:
+                pipeline.drain()  # a later chunk may reuse an id of this one
+
         for one in imports:
-            follow("Publishing", one.deliver(pipeline.store, lambda poll: publisher.send([poll])))
+            follow("Publishing", one.deliver(pipeline.store, partial(send, one)))
             pipeline.drain()  # the next input is compared with this one

@@ -10,6 +10,7 @@ import polars as pl
 from jobmeter.producers.importers.delimited import cell, plain
 from jobmeter.producers.importers.numbers import MIB, MILLISECONDS, THOUSANDTHS, Units
 from jobmeter.producers.importers.reading import InputFile
+from jobmeter.producers.importers.times import UNSET
 
 
 def _moment(*stems: str) -> str:
@@ -27,7 +28,7 @@ def _count(*stems: str) -> str:
 
 # Ours, then what else it is called, in order of preference.
 NAMES = {
-    "job_id": "jobidraw jobid job jobnumber jobno id idjob",
+    "job_id": "jobid jobidraw job jobnumber jobno id idjob",
     "task": "task taskid arraytaskid arrayindex arraypos",
     "attempt": "attempt attemptid",
     "name": "jobname name",
@@ -53,6 +54,7 @@ NAMES = {
     "gpu_model": "gpumodel gputype",
     "date": "date day since effectivedate validfrom",
 }
+MOMENTS = ["submitted", "started", "ended"]
 RESOURCES = {"gpus": "gpu_milli", "cpus": "cpu_milli", "memory": "memory_mib"}
 _UNITS: dict[str, Units] = {
     "wait": {"": MILLISECONDS["s"], **MILLISECONDS},
@@ -69,9 +71,16 @@ _UNITS: dict[str, Units] = {
 _MEANINGS = {
     name + suffix: (ours, rank, suffix)
     for ours, names in NAMES.items()
-    for rank, name in enumerate([*names.split(), plain(ours)])
+    for rank, name in enumerate(dict.fromkeys([*names.split(), plain(ours)]))
     for suffix in {"", *_UNITS.get(ours, ())}
 }
+
+
+def _on_date(time: pl.Expr, date: pl.Expr) -> pl.Expr:
+    """A workbook gives a date its midnight, and a clock the day before its calendar begins."""
+    clock = time.str.replace(r"^1899-12-3[01] ", "").fill_null("--:--")  # which refuses its row
+    dated = ~date.str.to_lowercase().is_in(UNSET) & clock.str.contains(r"^(\d\d?|--):")
+    return pl.when(dated).then(date.str.replace("[ T]00:00:00.*$", "") + " " + clock).otherwise(time)
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,8 @@ class Headings:
         self._file = file
         self.header: list[str] = []
         self.found: dict[str, Heading] = {}
+        self._dates: dict[str, Heading] = {}
+        """The columns such as `start_date`, beside a `start_time` that may hold only the clock."""
         for ours, _ in file.options.mapping:
             if plain(ours) not in _MEANINGS:
                 raise file.error(f"--map has no {ours!r}. Before the = comes one of {', '.join(NAMES)}.")
@@ -123,6 +134,12 @@ class Headings:
                     raise self._file.error(f"it has two columns called {header[index]!r}. Rename one.")
                 chosen[meaning] = Heading(index, header[index], suffix)
         self.found = {meaning: heading for meaning, heading in chosen.items() if heading}
+        self._dates = {
+            meaning: Heading(index, header[index])
+            for (meaning, _, _), index in candidates
+            if meaning in MOMENTS and meaning in self.found and names[index].endswith("date")
+            if index != self.found[meaning].index
+        }
 
     def describe(self) -> str:
         if not self.header:
@@ -139,7 +156,7 @@ class Headings:
             meaning if meaning == heading.name else f"{meaning}={heading.name}"
             for meaning, heading in self.found.items()
         )
-        used = {heading.index for heading in self.found.values()}
+        used = {heading.index for heading in [*self.found.values(), *self._dates.values()]}
         others = ", ".join(name for index, name in enumerate(self.header) if name and index not in used)
         self._file.note(f"Columns: {', '.join(pairs)}." + (f" Not read: {others}." if others else ""))
 
@@ -155,4 +172,6 @@ class Headings:
     def take(self, block: pl.DataFrame) -> pl.DataFrame:
         """The columns under our names, with null for an empty cell."""
         columns = {meaning: cell(heading.index).replace("", None) for meaning, heading in self.found.items()}
+        for meaning, date in self._dates.items():
+            columns[meaning] = _on_date(columns[meaning], cell(date.index))
         return block.select("line", "reason", **columns)

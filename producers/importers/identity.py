@@ -5,13 +5,9 @@ each hold some of them, so a task first looks for itself among the stored ones:
 
     stored   KEY 10:00-11:00    KEY#2 10:00-running
     file     10:00-12:00 is KEY#2, which has now ended;  10:30-11:30 is new, and becomes KEY#3
-
-And a collector may know the job under a key of its own, which the row then takes.
 """
 
 import polars as pl
-
-from jobmeter.schemas.units import SECOND_MS
 
 _TIMES = ["started_at", "ended_at"]
 _TRAITS = [*_TIMES, "finished_at", "name", "user", "gpu_milli", "cpu_milli", "memory_mib"]
@@ -68,33 +64,6 @@ def tell_apart(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFram
         .with_columns(pl.when(ids != "").then(ids + pl.col("suffix").fill_null("")).otherwise(ids))
         .drop("row", "suffix")
     ), tasks.height
-
-
-def adopt_keys(records: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """Take the keys of a job that another kind of source stored with the same id and submission."""
-    job_id, start = pl.col("job_id"), pl.col("started_at") // SECOND_MS
-    others = stored.filter(~job_id.str.contains(r"@\d+(#\d+)?$")).select(
-        job_id=pl.format("{}@{}", job_id.str.extract("^([^/@]*)"), pl.col("submitted_at") // SECOND_MS),
-        start=start,
-        their_job=job_id,
-        their_allocation="allocation_id",
-        their_key="sample_key",
-    )
-    if others.is_empty():
-        return records
-    jobs = others.group_by("job_id").agg(pl.col("their_job").min())
-    runs = others.group_by("job_id", "start").agg(pl.col("their_allocation", "their_key").min())
-    return (
-        records.with_columns(start=start)
-        .join(jobs, on="job_id", how="left", maintain_order="left")
-        .join(runs, on=["job_id", "start"], how="left", maintain_order="left")
-        .with_columns(
-            job_id=pl.coalesce("their_job", "job_id"),
-            allocation_id=pl.coalesce("their_allocation", "allocation_id"),
-            sample_key=pl.coalesce("their_key", "sample_key"),
-        )
-        .select(records.columns)
-    )
 
 
 def _arrays(rows: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:

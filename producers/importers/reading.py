@@ -59,7 +59,7 @@ class Batch:
     place: str = "line"
     """What `line` counts, from 1: "job" in a JSON list, or "row" in a sheet."""
     loose_keys: bool = False
-    """True if a `job_id` is only `ID@SUBMISSION`, for `identity` to settle against the store."""
+    """True if a `job_id` may be only `ID@SUBMISSION`, for `table_keys` to settle against the store."""
 
 
 def refusals(kind: Kind, reasons: Mapping[int, str], place: str = "line") -> Batch:

@@ -1,8 +1,4 @@
-"""`--format csv`: a table with a row for each job, or a table of dated quotas.
-
-A job's key is its id with the second of its submission, since schedulers reuse ids. Rows that share
-a key are sorted out by `identity`. An allocation's key is the id with the second of its start.
-"""
+"""`--format csv`: a table with a row for each job, or a table of dated quotas."""
 
 import re
 from collections.abc import Iterator
@@ -12,15 +8,14 @@ import polars as pl
 
 from jobmeter.producers.importers import quotas
 from jobmeter.producers.importers.delimited import IS_TOTAL
-from jobmeter.producers.importers.headings import NAMES, RESOURCES, Headings
+from jobmeter.producers.importers.headings import MOMENTS, NAMES, RESOURCES, Headings
 from jobmeter.producers.importers.numbers import Numbers, whole
 from jobmeter.producers.importers.reading import Batch, InputFile, fault, refusing
 from jobmeter.producers.importers.states import meanings
+from jobmeter.producers.importers.table_keys import first_keys
 from jobmeter.producers.importers.tables import read_table
 from jobmeter.schemas.frames import JOBS
-from jobmeter.schemas.units import SECOND_MS
 
-_TIMES = ["submitted", "started", "ended"]
 _AMOUNTS = [*RESOURCES, *(f"{name}_per_node" for name in RESOURCES)]
 _NUMBERS = [*_AMOUNTS, "nodes", "wait", "duration"]
 _TEXTS = ["name", "cluster", "user", "account", "queue", "namespace", "gpu_model"]
@@ -38,7 +33,7 @@ def read(file: InputFile) -> Iterator[Batch]:
     _choose_columns(file, headings, first)
     for block in chain([] if first is None else [first], table.blocks):
         rows = _parse(file, headings, numbers, headings.take(block))
-        timeless = rows.select(pl.coalesce(_TIMES).is_null()).to_series()
+        timeless = rows.select(pl.coalesce(MOMENTS).is_null()).to_series()
         totals = block.filter(timeless).filter(IS_TOTAL)["line"]
         records = _records(rows.filter(~pl.col("line").is_in(totals.implode())))
         yield Batch(JOBS, records, len(totals), table.place, loose_keys="attempt" not in headings.found)
@@ -91,12 +86,12 @@ def _parse(file: InputFile, headings: Headings, numbers: Numbers, rows: pl.DataF
     if "duration" in found:
         # Where both ends are known, the duration only helps with the autumn hour.
         timed = numbers.read(rows, headings.units(["duration"]))
-        ends = [pl.col(name).is_not_null() if name in found else pl.lit(False) for name in _TIMES[1:]]
+        ends = [pl.col(name).is_not_null() if name in found else pl.lit(False) for name in MOMENTS[1:]]
         rows = timed.with_columns(reason=pl.when(*ends).then(rows["reason"]).otherwise("reason"))
     absent = {name: pl.Float64 if name in _NUMBERS else pl.String for name in NAMES if name not in found}
     rows = rows.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in absent.items())
     wait, duration = whole(pl.col("wait")), whole(pl.col("duration"))
-    rows = file.times.read(rows, _TIMES, duration)
+    rows = file.times.read(rows, MOMENTS, duration)
     started = pl.col("started")
     if "started" not in found:
         started = pl.coalesce(pl.col("submitted") + wait, pl.col("ended") - duration)
@@ -110,7 +105,7 @@ def _parse(file: InputFile, headings: Headings, numbers: Numbers, rows: pl.DataF
 def _records(rows: pl.DataFrame) -> pl.DataFrame:
     col = pl.col
     submitted, started, ended, state = col("submitted"), col("started"), col("ended"), col("state")
-    latest = pl.max_horizontal(_TIMES)
+    latest = pl.max_horizontal(MOMENTS)
     live = state.eq_missing("live")  # its end, if any, is when the file was made
     over = ~live & (ended.is_not_null() | state.is_not_null())
     rows = refusing(
@@ -127,36 +122,33 @@ def _records(rows: pl.DataFrame) -> pl.DataFrame:
     number = pl.concat_str(
         col("job_id", "task").str.replace(r"^(\d+)\.0$", "$1"), separator="_", ignore_nulls=True
     )
-    retried = col("attempt").is_not_null()
-    key = (
-        pl.when(retried).then(number).otherwise(pl.format("{}@{}", number, pl.coalesce(_TIMES) // SECOND_MS))
-    )
-    outcome = pl.when(over).then(state)
-    return rows.select(
+    requeued = state.eq_missing("requeued")  # the run is over, and the job waits again
+    outcome = pl.when(over & ~requeued).then(state)
+    records = rows.select(
         "line",
         "reason",
         col(_TEXTS).fill_null(""),
-        job_id=key,
-        allocation_id=pl.when(started.is_null())
-        .then(pl.lit(""))
-        .otherwise(pl.format("{}@{}", number, started // SECOND_MS)),
+        has_attempts=col("attempt").is_not_null(),
         event=pl.when(over)
         .then(pl.lit("finished"))
         .when(started.is_null())
         .then(pl.lit("submitted"))
         .otherwise(pl.lit("running")),
-        observed_at=pl.when(live & started.is_null()).then(pl.coalesce(_TIMES)).otherwise(latest),
+        observed_at=pl.when(live & started.is_null()).then(pl.coalesce(MOMENTS)).otherwise(latest),
         vc=pl.coalesce("vc", "account", pl.lit("")),
         submitted_at=pl.coalesce(submitted, started, ended),
         scheduled_at=started,
         started_at=started,
         ended_at=pl.when(over & started.is_not_null()).then(ended),
-        finished_at=pl.when(over).then(pl.coalesce(ended, submitted)),
+        finished_at=pl.when(over & ~requeued).then(pl.coalesce(ended, submitted)),
         outcome=outcome,
-        allocation_outcome=pl.when(started.is_not_null()).then(outcome),
+        allocation_outcome=pl.when(started.is_not_null()).then(
+            pl.when(requeued).then(pl.lit("preempted")).otherwise(outcome)
+        ),
         sample_key=number,
         **{
             amount: whole(pl.coalesce(name, col(f"{name}_per_node") * col("nodes"))).fill_null(0)
             for name, amount in RESOURCES.items()
         },
     )
+    return records.with_columns(**first_keys(col("sample_key"), col("has_attempts")))

@@ -14,6 +14,7 @@ _STATES = {
         "failed": "failed fail failure error timeout timedout outofmemory outofme oom nodefail bootfail "
         "deadline preempted evicted lost f to nf",
         "cancelled": "cancelled canceled killed aborted stopped revoked ca",
+        "requeued": "requeued requeuehold requeuefed specialexit resizing rq",
         "live": "running suspended completing r pending queued waiting held submitted pd",
     }.items()
     for state in states.split()
@@ -21,7 +22,7 @@ _STATES = {
 
 
 def meanings(file: InputFile, states: pl.Series) -> pl.Series:
-    """An outcome, "live", or null. A word that we lack costs the job its outcome, not its hours."""
+    """An outcome, "requeued", "live" or null. An unknown word costs the outcome, not the hours."""
     words = {word: _STATES.get(plain(word.lower().split(" by ")[0])) for word in states.drop_nulls().unique()}
     if strange := sorted(repr(word[:40]) for word, meaning in words.items() if word and not meaning):
         file.note(f"These states count as no outcome: {', '.join(strange[:5])}.")

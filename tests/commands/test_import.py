@@ -113,9 +113,70 @@ def test_shuffled_files_in_small_chunks_count_each_job_once(jobmeter, monkeypatc
 
 def test_a_table_that_overlaps_a_collector_counts_the_job_once(jobmeter, store):
     submitted, started = at("2025-03-01 09:00"), at("2025-03-01 10:00")
-    load(store, jobs(sighting("1/ada/2025", started, started + 60_000, submitted_at=submitted)))
+    seen = sighting("1/ada/2025", started, started + 60_000, submitted_at=submitted)
+    load(store, jobs(seen | {"allocation_id": f"1@{started // 1000}"}))
     jobmeter("import", table("jobs.csv", row(1), row(2)), "--format", "csv", "--cluster", "c")
     assert totals(jobmeter) == (2, 4)
+
+
+SLURM_FIELDS = "JobID,JobIDRaw,User,Account,State,Submit,Start,End,NCPUS"
+SLURM_ROWS = [
+    "1,1,ada,vision,COMPLETED,1 09,1 10,1 12,1",
+    "1,1,bo,vision,COMPLETED,9 09,9 10,9 12,1",
+    "2_0,3,ada,vision,COMPLETED,1 09,1 10,1 12,1",
+    "2_1,2,ada,vision,FAILED,1 09,1 10,1 12,1",
+    "4,4,ada,vision,REQUEUED,1 09,1 10,1 12,1",
+    "4,4,ada,vision,COMPLETED,1 12,2 10,2 12,1",
+    "5+0,5,ada,vision,COMPLETED,1 09,1 10,1 12,1",
+    "5+1,6,ada,vision,COMPLETED,1 09,1 10,1 12,1",
+    "7,7,ada,vision,CANCELLED,1 09,,1 12,1",
+]
+
+
+def slurm_files():
+    text = re.sub(r"(\d) (\d\d)", r"2025-03-0\1T\2:00:00", "\n".join([SLURM_FIELDS, *SLURM_ROWS]))
+    return {"csv": text, "sacct": text.replace(",", "|")}, (7, 16)
+
+
+def yarn_files():
+    app = {"id": "application_17_0001", "user": "ada", "queue": "vision", "state": "FINISHED"}
+    app |= {"finalStatus": "SUCCEEDED", "vcoreSeconds": 7200, "memorySeconds": 7200}
+    times = {"startedTime": "09:00", "launchTime": "10:00", "finishedTime": "12:00"}
+    app |= {name: at(f"2025-03-01 {time}") + 250 for name, time in times.items()}
+    text = HEADER.replace("gpus", "cpus") + row(app["id"])
+    return {"csv": text, "yarn": json.dumps({"apps": {"app": [app]}})}, (1, 2)
+
+
+@pytest.mark.parametrize("order", [list, reversed], ids=["table first", "table last"])
+@pytest.mark.parametrize("files", [slurm_files, yarn_files])
+def test_a_table_and_its_schedulers_file_count_each_job_once(jobmeter, files, order):
+    contents, expected = files()
+    for format in order(contents):
+        done = jobmeter("import", write(format, contents[format]), "--format", format, "--cluster", "c")
+        assert (done.returncode, totals(jobmeter, of="cpu_hours")) == (0, expected), done.stderr
+
+
+def test_a_users_accents_make_one_slurm_key_however_they_were_saved(jobmeter):
+    contents, expected = slurm_files()
+    paths = [write(f"{n}.txt", contents["sacct"].replace("bo", bo)) for n, bo in enumerate(["é", "e\u0301"])]
+    jobmeter("import", *paths, "--format", "sacct")
+    assert totals(jobmeter, of="cpu_hours") == expected
+
+
+def test_a_collector_that_later_sees_a_tables_job_counts_it_once(jobmeter, store):
+    submitted, started = at("2025-03-01 09:00"), at("2025-03-01 10:00")
+    jobmeter("import", table("jobs.csv", row(1), row(2)), "--format", "csv", "--cluster", "c")
+    seen = sighting("1/ada/2025", started, started + 60_000, submitted_at=submitted)
+    load(store, jobs(seen | {"allocation_id": f"1@{started // 1000}"}))
+    assert totals(jobmeter) == (2, 4)
+
+
+def test_an_id_that_one_user_has_again_within_a_year_is_another_job(jobmeter):
+    paths = [
+        table(f"{n}.csv", *(row(1, day) for day in days)) for n, days in enumerate([[5], [1], [1, 5, 9]])
+    ]
+    done = jobmeter("import", *paths, "--format", "csv")
+    assert (counts(done)[2], totals(jobmeter)) == ((3, 1, 2, 0), (3, 6))
 
 
 def test_an_interrupted_import_is_finished_by_running_it_again(jobmeter, monkeypatch):

@@ -1,6 +1,6 @@
 import gzip
 import io
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import polars as pl
@@ -180,6 +180,36 @@ def test_an_unknown_state_is_named_and_keeps_its_hours():
     found = read(HEADER + ADA.replace("COMPLETED", "Zombie"))
     assert (found.jobs[0]["outcome"], found.jobs[0]["ended_at"]) == (None, at("2026-03-14 19:00"))
     assert "'Zombie'" in found.notes
+
+
+def test_our_own_name_for_a_column_is_preferred_to_a_vaguer_one():
+    saved = "id,job_id,uid,user,gpus_req,gpus,start,end\n1,7,1000,ada,8,2,2026-03-14,2026-03-15\n"
+    (job,) = read(saved).jobs
+    assert (job["sample_key"], job["user"], job["gpu_milli"]) == ("7", "ada", 2000)
+
+
+APART = ["id", "gpus", "start_date", "start_time", "End Date", "End Time"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        ",".join(APART) + "\n1,1,2026-03-14,23:05,2026-03-15,01:00:00\n",
+        ",".join(APART) + "\n1,1,3/14/2026,11:05 PM,3/15/2026,1:00 AM\n",
+        ",".join(APART) + "\n1,1,2026-03-14,2026-03-14 23:05,2026-03-15,2026-03-15 01:00\n",
+        workbook(jobs=[APART, [1, 1, date(2026, 3, 14), time(23, 5), date(2026, 3, 15), time(1)]]),
+    ],
+    ids=["iso", "american", "whole times", "workbook"],
+)
+def test_a_date_and_a_time_in_two_columns_are_joined(saved):
+    (job,) = read(saved).jobs
+    assert (job["started_at"], job["ended_at"]) == (at("2026-03-14 23:05"), at("2026-03-15 01:00"))
+
+
+def test_half_a_moment_refuses_its_row():
+    rows = ["1,1,2026-03-14,09:00,,10:00", "2,1,2026-03-14,09:00,2026-03-15,", "3,1,2026-03-14,09:00,,"]
+    found = read("\n".join([",".join(APART), *rows]))
+    assert (sorted(found.refused), [job["event"] for job in found.jobs]) == ([2, 3], ["running"])
 
 
 def test_attempts_share_a_job():
