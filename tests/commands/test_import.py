@@ -156,6 +156,14 @@ def test_a_table_and_its_schedulers_file_count_each_job_once(jobmeter, files, or
         assert (done.returncode, totals(jobmeter, of="cpu_hours")) == (0, expected), done.stderr
 
 
+@pytest.mark.parametrize("change", [("User", "Unread"), ("REQUEUED", "NODE_FAIL")])
+def test_a_table_that_cannot_make_slurms_keys_finds_them_if_it_comes_last(jobmeter, change):
+    contents, expected = slurm_files()
+    for format, text in [("sacct", contents["sacct"]), ("csv", contents["csv"].replace(*change))]:
+        done = jobmeter("import", write(format, text), "--format", format, "--cluster", "c")
+        assert (done.returncode, totals(jobmeter, of="cpu_hours")) == (0, expected)
+
+
 def test_a_users_accents_make_one_slurm_key_however_they_were_saved(jobmeter):
     contents, expected = slurm_files()
     paths = [write(f"{n}.txt", contents["sacct"].replace("bo", bo)) for n, bo in enumerate(["é", "e\u0301"])]
