@@ -11,6 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from jobmeter.producers.collectors import slurm_fields as fields
+from jobmeter.producers.slurm_keys import job_key, run_key, year_of
 from jobmeter.schemas.limits import MAX_SAMPLE_MS, MAX_TEXT_BYTES, first_reason
 from jobmeter.schemas.units import CPU, DAY_MS, GPU, MEMORY, MINUTE_MS, SECOND_MS
 
@@ -185,16 +186,15 @@ def _tasks(runs: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 def _jobs(runs: pl.DataFrame, now_at: int | None) -> pl.DataFrame:
     began_at = pl.coalesce("submit", "start", "eligible", "end")
-    year = began_at.clip(0, 2**42).cast(pl.Datetime("ms")).dt.year()
     run_outcomes, outcomes = ({state: ends[at] for state, ends in _ENDS.items()} for at in (0, 1))
     # A run that a node's failure or a preemption ended may be followed by another.
-    last = began_at == began_at.max().over("id", "user", year)
+    last = began_at == began_at.max().over("id", "user", year_of(began_at))
     finished = _END.is_not_null() & last & ~_STATE.is_in(_GOES_ON).fill_null(False)
     labels = pl.concat_list(pl.format("qos={}", "qos"), pl.format("wckey={}", "wckey")).list.drop_nulls()
     runs = runs.with_columns(
         pl.col("user", "account").fill_null(""),
-        job_id=pl.format("{}/{}/{}", _ID.str.replace(r"\+\d+$", ""), pl.col("user").fill_null(""), year),
-        allocation_id=pl.format("{}@{}", _ID, _START // SECOND_MS).fill_null(""),
+        job_id=job_key(_ID, pl.col("user").fill_null(""), began_at),
+        allocation_id=run_key(_ID, _START),
         event=pl.when(_END.is_not_null())
         .then(pl.lit("finished"))
         .when(_START.is_not_null())
@@ -207,7 +207,7 @@ def _jobs(runs: pl.DataFrame, now_at: int | None) -> pl.DataFrame:
         vc=pl.coalesce("account", "partition", pl.lit("")),
         queue=pl.col("partition").fill_null(""),
         labels=labels,
-        submitted_at=pl.coalesce("submit", "start", "eligible"),
+        submitted_at=began_at,
         scheduling_began_at=pl.when(_START >= pl.col("eligible")).then("eligible"),
         scheduled_at=_START,
         finished_at=pl.when(finished).then(_END),

@@ -53,7 +53,7 @@ def amounts(resource: Any) -> dict[Resource, float]:
 
 def is_hidden(app: Any) -> bool:
     """Without the right to view it, an application is listed with zeros."""
-    return bool(app["startedTime"] == 0)
+    return int(app["startedTime"]) == 0
 
 
 def vc_of(queue: str, paths: Mapping[str, str]) -> str:
@@ -62,7 +62,7 @@ def vc_of(queue: str, paths: Mapping[str, str]) -> str:
 
 
 def has_begun(app: Any) -> bool:
-    return any(app.get(field, 0) > 0 for field in ("launchTime", "memorySeconds", "allocatedMB"))
+    return any(int(app.get(field) or 0) > 0 for field in ("launchTime", "memorySeconds", "allocatedMB"))
 
 
 def record(
@@ -70,7 +70,7 @@ def record(
 ) -> dict[str, Any]:
     """`now_at` is the time of a poll. `waited_until` stands in for `launchTime`, which 2.x lacks."""
     submitted_at, finished_at = int(app["startedTime"]), int(app["finishedTime"]) or None
-    launched_at = int(app.get("launchTime") or waited_until or 0) or None
+    launched_at = int(app.get("launchTime") or 0) or waited_until
     started_at = max(launched_at or 0, submitted_at) if has_begun(app) else None
     if started_at and finished_at:
         started_at = min(started_at, finished_at)

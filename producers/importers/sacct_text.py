@@ -57,8 +57,9 @@ def tables(file: InputFile) -> Iterator[pl.DataFrame]:
     places = {name: names.index(name) for name in names if name in _WANTED}
     key = "jobid" if "jobid" in places else "jobidraw"
     header = pl.col(key).str.to_lowercase().str.replace_all("[^a-z]", "") == key
+    total = delimited.IS_TOTAL & ~delimited.cell(places[key]).str.contains(r"^\d")
     for block in _joined(blocks, names):
-        block = _narrowed(block, layout)
+        block = _narrowed(block, layout).filter(~total.fill_null(False))
         uneven = pl.format(f"it has {{}} fields where {len(names)} are named", _COUNT)
         table = block.select(
             "line",
@@ -108,6 +109,8 @@ def _check(file: InputFile, names: Sequence[str]) -> None:
         file.note("It has no AllocTRES field, so its jobs are counted but hold nothing.")
     elif not {"alloctres", "reqtres", "allocgres"}.intersection(names):
         file.note("It has no AllocTRES field, so its jobs hold no GPUs.")
+    if "submit" not in names:
+        file.note("It has no Submit field, so each job counts as submitted when it started, with no wait.")
     if not {"jobid", "user", "submit"} <= set(names):
         file.note("Jobs are known by JobID, User and Submit. Without all three, overlaps may count twice.")
 

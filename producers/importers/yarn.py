@@ -15,6 +15,7 @@ from jobmeter.schemas.frames import JOBS
 MAX_CHARACTERS = 1 << 28  # a ResourceManager keeps 10,000 applications at most, of about 3 kB each
 
 _NEXT = re.compile(r"\S")
+_REWRITTEN = "A JSON tool has dropped entries of resourceSecondsMap, so GPU hours may be missing."
 _HIDDEN = "its times are hidden from the login that saved it; save it as a member of yarn.admin.acl"
 
 
@@ -28,6 +29,8 @@ def read(file: InputFile) -> Iterator[Batch]:
                     refused[number] = _HIDDEN
                 else:
                     records[number] = _within_64_bits(yarn_events.record(app, {}))
+                    if len(yarn_events.listed(app, "resourceSecondsMap", "entry")) == 1:
+                        file.note(_REWRITTEN)
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
                 refused[number] = (
                     f"it is not an application as YARN lists one ({type(error).__name__}: {error})"

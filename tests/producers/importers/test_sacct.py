@@ -69,7 +69,11 @@ def test_xdmod_s_log_gives_its_published_hours(jobmeter, shared_data):
 )
 def test_real_files_give_their_jobs_and_seconds(shared_data, name, count, steps, core_s, gpu_s):
     found = read(shared_data / name, "sacct")
-    assert (len(jobs(found.jobs)), found.skipped, found.refused) == (count, steps, {})
+    assert (sum(bool(job["submitted_at"]) for job in jobs(found.jobs)), found.skipped, found.refused) == (
+        count,
+        steps,
+        {},
+    )
     assert (sum(held_s(found.jobs, "cpu_milli").values()), sum(held_s(found.jobs).values())) == (
         core_s,
         gpu_s,
@@ -91,6 +95,12 @@ def test_a_reused_id_is_another_job():
     theirs = {name: ROW[name].replace("-03-", "-04-") for name in times} | {"User": "bob"}
     records = sacct({}, later, theirs).jobs
     assert (len(jobs(records)), held_s(records)) == (3, {"vision": 3 * 7200})
+
+
+def test_a_requeue_across_new_year_holds_each_run_once_whatever_the_files_cover():
+    first = {"State": "REQUEUED", "Submit": "2025-12-31T23:00:00", "Start": "2025-12-31T23:00:00"}
+    first["End"] = "2026-01-01T01:00:00"
+    assert held_s([*sacct(first, {}).jobs, *sacct({}).jobs, *sacct(first).jobs]) == {"vision": 3 * 7200}
 
 
 def test_array_tasks_are_jobs_that_keep_their_key_from_waiting_to_running():
@@ -211,6 +221,7 @@ def test_files_as_people_save_them_give_the_same_records():
         clean.replace("\n", "|\n"),
         *(clean.replace("|", mark) for mark in [";", "\t", "|#", "^^"]),
         quoted,
+        clean + "Total||||||||\n",
     ]
     expected = read(clean, "sacct").jobs
     assert [read(form, "sacct").jobs for form in forms] == [expected] * len(forms)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from jobmeter.schemas.errors import JobmeterError
@@ -35,6 +37,17 @@ def test_answers_joined_end_to_end_count_an_application_once():
     assert held_s(read(b"\xef\xbb\xbf" + b"\r\n".join(map(yarn_json, answers)), "yarn").jobs) == {
         "vision": 600
     }
+
+
+def test_a_file_that_a_json_tool_has_rewritten_is_noted():
+    saved = yarn_json({"app": APP})
+    assert read(saved, "yarn").notes == ""
+    assert "GPU hours" in read(json.dumps(json.loads(saved)), "yarn").notes
+
+
+def test_numbers_written_as_text_are_read():
+    texts = {name: str(value) if isinstance(value, int) else value for name, value in APP.items()}
+    assert held_s(read(yarn_json({"app": texts}), "yarn").jobs) == {"vision": 600}
 
 
 def test_bad_and_hidden_applications_are_refused_by_their_number():
