@@ -109,6 +109,17 @@ class Slurm(Daemons):
         self.wait("the node", lambda: "idle" in self.run("sinfo", "-h", "-n", "node", "-o", "%T").split())
         return self
 
+    def close(self):
+        """A job's slurmstepd leaves slurmd's process group, and would wait for ever to report its end."""
+        try:
+            if "slurmd" in self._children:
+                if "slurmctld" not in self._children:
+                    self.start_slurmctld()
+                self.run("scancel", "--user", USER)
+                self.wait("the jobs' ends", lambda: not self.run("squeue", "--noheader"), within_s=60)
+        finally:
+            super().close()
+
     def start_slurmdbd(self):
         self.start("slurmdbd", "slurmdbd", "-D")
         self.wait("slurmdbd", lambda: listens(self._ports["dbd"]))
