@@ -6,6 +6,7 @@ release to the broker's stamp on its last output. jobmeter's CPU time includes C
 
 import json
 import os
+import re
 import sys
 import time
 from contextlib import ExitStack, closing
@@ -45,9 +46,9 @@ WINDOW = ["vc", "user", "window_at"]
 # Each engine's backlog, in polls, so that a round takes it several seconds.
 CONTESTS = {
     "samples": {
-        "jobmeter": 1000,
-        "kafka-streams plain": 250,
-        "kafka-streams combined": 1000,
+        "jobmeter": 600,
+        "kafka-streams plain": 200,
+        "kafka-streams combined": 600,
         "quix plain": 8,
         "quix combined": 60,
         "faust plain": 5,
@@ -115,7 +116,7 @@ class Engine:
             self.await_rest()
             used_cpu_s = cpu_s(*self.processes) - began_cpu_s
             last_at = self.collect() or time.time() * 1000
-            if time.time() > began_s + 300 or self.child.exit_code() is not None:
+            if time.time() > began_s + 90 or self.child.exit_code() is not None:
                 sys.exit(f"{self.child.name} gave other totals than the reference")
         return last_at / 1000 - began_s, used_cpu_s
 
@@ -263,7 +264,9 @@ class Peer(Engine):
 
 
 def contest(bench, subject):
-    sizes = {name: size for name, size in CONTESTS[subject].items() if os.environ.get("ONLY", "") in name}
+    sizes = {
+        name: size for name, size in CONTESTS[subject].items() if re.search(os.environ.get("ONLY", ""), name)
+    }
     kind, hours = JOBS if subject == "jobs" else SAMPLES, max(sizes.values()) * (ROUNDS + 1) / 120
     simulation = simulator(
         hours, **({"gpus": 16_000, "users": 300, "sample_ms": 10**9} if kind == JOBS else {})
@@ -293,6 +296,7 @@ def contest(bench, subject):
                 wall_s, used_cpu_s = engine.round(own, labelled[share])
                 count = sum(table.height for table in labelled[share])
                 rates[name].append((count / wall_s, count / used_cpu_s))
+                print(f"{name}: {count:,} in {wall_s:.2f} s, {used_cpu_s:.2f} s of CPU", file=sys.stderr)
     print(f"\n| {subject} | Per second | Per CPU-second |\n| --- | ---: | ---: |")
     for name, (_, *rounds) in rates.items():
         print(

@@ -17,6 +17,7 @@ from jobmeter.sinks.store import Store
 from jobmeter.streams.owner import READ
 
 ACCOUNTING = ("streams", "sink")
+ABSENT_AFTER_S = 60
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,21 @@ class Pipeline:
         )
 
     def _await(self, done: Callable[[], bool]) -> None:
+        others = set(ACCOUNTING) - {child.name for child in self.children}
+        seen_s = time.monotonic()
         while not done():
             for child in self.children:
                 if (code := child.exit_code()) is not None:
                     raise JobmeterError(
                         f"{child.name} stopped with status {code}. Nothing is lost; run this again."
                     )
-            time.sleep(0.1)
+            if not (absent := [role for role in others if not self.kafka.is_running(role)]):
+                seen_s = time.monotonic()
+            elif time.monotonic() > seen_s + ABSENT_AFTER_S:
+                raise JobmeterError(
+                    f"No {absent[0]} role is running any more. Nothing is lost; run this again."
+                )
+            time.sleep(0.05)
 
 
 @contextmanager

@@ -82,10 +82,9 @@ def adopt_policy(store: Store, settings: Settings) -> None:
     changed = "rules" in settings.model_fields_set and policies.amend(store, rules=settings.rules)
     if changed and store.query("SELECT count() FROM job_events").item():
         log.warning("The rules have changed. `jobmeter rebuild` applies them to the past.")
-    wanted = wanted_retention(store, settings)
-    if shortened := policies.current(store).retention.shortened_by(wanted):
+    stored, wanted = policies.current(store).retention, wanted_retention(store, settings)
+    if shortened := stored.shortened_by(wanted):
         log.warning(
             "The settings shorten retention.%s. Confirm that with `jobmeter retention`.", shortened[0]
         )
-    else:
-        policies.amend(store, retention=wanted)
+    policies.amend(store, retention=wanted.model_copy(update=stored.model_dump(include=set(shortened))))

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from jobmeter.schemas.section import Section
-from jobmeter.schemas.units import DAY_MS
+from jobmeter.schemas.units import DAY_MS, floor_to
 
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _FIELDS = ("vc", "user", "queue", "namespace", "account", "name")
@@ -64,4 +64,4 @@ class Policy(Section):
 
     def minutes_from(self, now_at: int) -> int:
         """Older time gets quarter-hour windows only."""
-        return now_at - self.retention.minute_windows_days * DAY_MS
+        return floor_to(now_at, DAY_MS) - self.retention.minute_windows_days * DAY_MS

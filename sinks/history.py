@@ -79,6 +79,9 @@ class StoredHistory:
     def dirty(self) -> pl.DataFrame:
         return self._query("dirty")
 
+    def provisional(self) -> pl.DataFrame:
+        return self._query("provisional")
+
     def settle(self, ids: Sequence[int]) -> None:
         self.save("dirty", pl.DataFrame({"id": ids}).with_columns(settled=True))
 

@@ -64,6 +64,10 @@ def expire(store: Store, at: int, summarise: Callable[[str, Span], None]) -> Non
     for cluster, day_at in due.iter_rows():
         reach(SEALED, cluster, day_at)
 
+    samples_at = cutoff_at(retention.samples_days)
+    if store.query("SELECT count() FROM rejections WHERE received_at < {at:Int64}", at=samples_at).item():
+        store.command("DELETE FROM rejections WHERE received_at < {at:Int64}", at=samples_at)
+
     jobs_at, summaries_at, quarters_at = map(
         cutoff_at, (retention.jobs_days, retention.sample_summaries_days, retention.quarter_windows_days)
     )

@@ -9,7 +9,7 @@ from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.frames import JOBS, SAMPLES, USAGE_USER, USAGE_VC, Kind
 from jobmeter.schemas.limits import LAST_AT
 from jobmeter.schemas.topics import Message, Position, Publish
-from jobmeter.schemas.units import MINUTE_MS, QUARTER_MS, Span, floor_to
+from jobmeter.schemas.units import HOUR_MS, MINUTE_MS, QUARTER_MS, Span, floor_to
 from jobmeter.streams import late
 from jobmeter.streams.kernel.windows import Windows
 from jobmeter.streams.ledger import FOREVER, Ledger
@@ -45,19 +45,20 @@ class Account:
         `fence` raises unless this worker still owns the cluster. It comes after the claim, so that
         a successor's claim comes later still and outranks everything published here.
         """
-        epoch, self._saved_floor_at = self._history.claim(self.cluster)
+        epoch, self._saved_at = self._history.claim(self.cluster)
         fence()
         self.revisions = Revisions(self.cluster, epoch)
         self._policy = self._history.policy()
         self._revoked = pl.col("source").is_in(self._history.revoked(self.cluster))
-        self.ledger = Ledger(self._saved_floor_at, self._policy.rules_for(self.cluster))
+        self.ledger = Ledger(floor_to(self._saved_at, QUARTER_MS), self._policy.rules_for(self.cluster))
         self._sent: dict[tuple[Kind, int, int], int] = {}
         # Jobs that must stay in memory until the sink has stored the messages before `offset`.
         self.unstored = pl.DataFrame(schema={"job_id": pl.String, "offset": pl.Int64})
-        recent = Span(self._saved_floor_at, FOREVER)
+        recent = Span(self.ledger.floor_at, FOREVER)
         records = self._history.jobs_in(self.cluster, late.within_reach(recent), self.read[JOBS])
         self._described = [self.ledger.add_jobs(records, JOBS.empty())]
         self.ledger.add_samples(self._history.samples_in(self.cluster, recent, self.read[SAMPLES]))
+        self.ledger.close(self._saved_at)
         self.ledger.late.clear()  # the time before the floor has been dealt with, or is marked
 
     def apply(self, kind: Kind, frames: pl.DataFrame, records: pl.DataFrame) -> None:
@@ -68,6 +69,8 @@ class Account:
             history = records.filter(pl.col("offset").is_in(frames.filter("backfill")["offset"].implode()))
             last_at = history.select(_LAST_AT[kind].max()).item() or 0
             self.ledger.skip_to(floor_to(min(last_at, now_at() - self._windowing.grace_ms), QUARTER_MS))
+        elif not self.ledger.floor_at and records.height:  # what a new cluster did before now is history too
+            self.ledger.skip_to(floor_to(records.select(_EVENT_AT[kind].min()).item() - HOUR_MS, QUARTER_MS))
         offset = frames["offset"][-1] + 1
         if kind == SAMPLES:
             self.ledger.add_samples(records)
@@ -93,9 +96,9 @@ class Account:
 
     def committed(self, jobs_stored: int) -> None:
         """Follow a commit. The sink has stored the job messages before the offset `jobs_stored`."""
-        if self.ledger.floor_at > self._saved_floor_at:
-            self._saved_floor_at = self.ledger.floor_at
-            self._history.save_floor(self.cluster, self._saved_floor_at)
+        if self.ledger.closed_at > self._saved_at:
+            self._saved_at = self.ledger.closed_at
+            self._history.save_floor(self.cluster, self._saved_at)
         self.unstored = self.unstored.filter(pl.col("offset") > jobs_stored)
         self.ledger.forget_jobs(self.unstored["job_id"])
 

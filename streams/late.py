@@ -85,11 +85,10 @@ def write_directly(
         log.warning(
             "Some of this time is older than the retention of jobs or summaries, and is left as it was."
         )
-    epoch, old_floor_at = history.claim(cluster)
+    epoch, _ = history.claim(cluster)
     closed_at = now_at() - windowing.grace_ms
     floor_at = floor_to(min(max(quarter_starts) + QUARTER_MS, closed_at), QUARTER_MS)
-    skipped = range(old_floor_at or floor_at, floor_at, QUARTER_MS)  # the worker will not close these now
-    dirty = blocks(quarter_starts.union(skipped))
+    dirty = blocks(quarter_starts)
     history.mark_dirty(cluster, dirty, epoch)
     history.save_floor(cluster, floor_at)
     revisions = Revisions(cluster, epoch)

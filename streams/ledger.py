@@ -57,7 +57,7 @@ class Ledger:
         spoken = records.select(start_at=FIRST_AT, end_at=LAST_AT + 1)
         unpublished = quarters(clip(spoken, Span(self.floor_at, FOREVER))) - self._open
         self._extend(spoken)
-        self.touch(changed_quarters(before, after) | unpublished)
+        self.touch(changed_quarters(before, after) | unpublished | self._recounted(before, records))
         return jobs.describe(after)
 
     def add_samples(self, records: pl.DataFrame) -> None:
@@ -121,11 +121,23 @@ class Ledger:
             self._stale |= self._open & {floor_to(self.newest_at, QUARTER_MS)}  # its later minutes are due
             self.newest_at = newest_at
 
+    def _recounted(self, before: jobs.Resolved, records: pl.DataFrame) -> set[int]:
+        """All quarters of allocations whose old readings are undercut, as memory holds only some of those."""
+        old = before.records.filter(counters.IS_READING, pl.col("observed_at") < self.floor_at)
+        if old.is_empty():
+            return set()
+        allocation = ["job_id", "allocation_id"]
+        pairs = records.join(old.group_by(allocation).agg(pl.col(counters.COLUMNS).max()), on=allocation)
+        lower = (pl.col(name) < pl.col(f"{name}_right") for name in counters.COLUMNS)
+        undercut = pairs.filter(pl.any_horizontal(LAST_AT < self.floor_at, *lower))
+        return quarters(before.tenures.join(undercut, on=allocation, how="semi"))
+
     def _thin_readings(self) -> None:
-        """Of a run of counter readings before the floor, only the last bears on the time after it."""
+        """Of a run of counter readings before the floor, keep the first and last, which give its total."""
         old = counters.IS_READING & (pl.col("observed_at") < self.floor_at)
         run = pl.struct("job_id", "allocation_id", "since", pl.col(counters.COLUMNS).is_null())
         records = self._resolved.records
-        thinned = records.filter(~(old & old.shift(-1, fill_value=False) & (run == run.shift(-1))))
+        within = [(old.shift(step) & (run == run.shift(step))).fill_null(False) for step in (1, -1)]
+        thinned = records.filter(~pl.all_horizontal(old, *within))
         if thinned.height < records.height:
             self._resolved = self._resolve(thinned)

@@ -22,6 +22,7 @@ from jobmeter.streams.ports import History, Windowing
 
 READ = (JOBS, SAMPLES)
 MAX_UNSTORED_JOBS = 300_000  # beyond this the worker waits for the sink, so that memory stays flat
+SWEEP_EVERY_S = 60.0
 SINK_PATIENCE_S = 20.0
 LATE_TURN_S = 0.5  # how long late work may keep live messages waiting, give or take one chunk
 LATE_PATIENCE_S = 20.0  # how long a backlog of messages may keep late work waiting
@@ -61,7 +62,8 @@ class Owner:
         self._received_at = dict.fromkeys(READ, 0)
         self._accounts: dict[str, Account] = {}
         self._correction: _Correction | None = None
-        self._corrected_s = time.monotonic()
+        self._corrected_s = self._swept_s = time.monotonic()
+        self._overdue: set[tuple[str, int]] = set()
 
     def take(self, batches: Collection[Fetched]) -> None:
         """Account for messages that follow on from `offsets`."""
@@ -99,12 +101,9 @@ class Owner:
 
     def tend(self, dirty: pl.DataFrame) -> None:
         """Spend one turn on the marks in `dirty` that are this partition's."""
-        own = [
-            name
-            for name in dirty["cluster"].unique()
-            if partition_of(name, self._partitions) == self.partition
-        ]
-        dirty = dirty.filter(pl.col("cluster").is_in(own))
+        dirty = self._own(dirty)
+        if dirty.is_empty() and time.monotonic() > self._swept_s + SWEEP_EVERY_S and not self.behind():
+            self.sweep()
         for cluster, epoch in dirty.group_by("cluster").agg(pl.col("epoch").max()).iter_rows():
             account = self._account(cluster)
             if epoch >= account.revisions.epoch:  # a direct writer outranks this worker
@@ -126,6 +125,28 @@ class Owner:
                 dirty = dirty.filter(~pl.col("id").is_in(marks))
         self._corrected_s = time.monotonic() - (LATE_PATIENCE_S if dirty.height else 0)
 
+    def sweep(self) -> None:
+        """Close the windows that no further message will close: those of clusters that have gone quiet."""
+        self._swept_s = time.monotonic()
+        provisional = self._own(self._ports.history.provisional())
+        self._checkpoint([self._account(cluster) for cluster in provisional["cluster"].unique()])
+        # Behind the floor, a window that is provisional twice running is not just waiting for the sink.
+        passed = {
+            (name, at) for name, at in provisional.iter_rows() if at < self._accounts[name].ledger.floor_at
+        }
+        for cluster in {name for name, _ in passed & self._overdue}:
+            stuck = [at for name, at in passed & self._overdue if name == cluster]
+            self._ports.history.mark_dirty(cluster, late.blocks(stuck), epoch=0)
+        self._overdue = passed - self._overdue
+
+    def _own(self, rows: pl.DataFrame) -> pl.DataFrame:
+        own = [
+            name
+            for name in rows["cluster"].unique()
+            if partition_of(name, self._partitions) == self.partition
+        ]
+        return rows.filter(pl.col("cluster").is_in(own))
+
     def _plan(self, dirty: pl.DataFrame) -> _Correction:
         """Take on the oldest mark, with all others in its block."""
         cluster, block = pl.col("cluster"), pl.col("quarters").list.first() // late.BLOCK_MS
@@ -144,7 +165,8 @@ class Owner:
     def _checkpoint(self, accounts: Collection[Account]) -> None:
         """Publish, then mark what is late, then commit. A crash anywhere repeats work and loses none."""
         behind = self.behind()
-        read_through = {kind: self._received_at[kind] if kind in behind else now_at() for kind in READ}
+        present_at = max(now_at(), *self._received_at.values())  # the broker's clock may be ahead
+        read_through = {kind: self._received_at[kind] if kind in behind else present_at for kind in READ}
         for account in accounts:
             account.flush(read_through)
         self._committed = dict(self.offsets)

@@ -51,6 +51,9 @@ class History(Protocol):
     def dirty(self) -> pl.DataFrame:
         """Unsettled marks, oldest first: `id`, `cluster`, `quarters` and `epoch`."""
 
+    def provisional(self) -> pl.DataFrame:
+        """The `cluster` and `start_at` of each stored quarter hour that is not closed."""
+
     def settle(self, ids: Sequence[int]) -> None: ...
 
     def save(self, table: str, rows: pl.DataFrame) -> None: ...

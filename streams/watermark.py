@@ -28,8 +28,9 @@ class Watermark:
         heard = frames.filter(~pl.col("backfill")).group_by("source")
         summary = heard.agg(pl.col("complete_through", "received_at", "poll_interval_ms").max())
         for row in summary.join(latest, on="source", how="left").iter_rows(named=True):
+            if not (mark_at := row["complete_through"] or row["latest_at"]):
+                continue
             known = self._sources.get((kind, row["source"]), _Source(0, 0, 0))
-            mark_at = row["complete_through"] or row["latest_at"] or 0
             self._sources[kind, row["source"]] = _Source(
                 max(known.mark_at, min(mark_at, row["received_at"])),  # a fast clock closes nothing early
                 row["received_at"],
@@ -37,14 +38,14 @@ class Watermark:
             )
 
     def at(self, read_through: Mapping[Kind, int]) -> int:
-        """`read_through` is the broker time up to which each topic has been read. 0 means unknown."""
+        """`read_through` is the broker time up to which each topic has been read."""
         live = {
             key: source
             for key, source in self._sources.items()
             if read_through[key[0]] < source.heard_at + source.patience_ms
         }
         if not live:
-            return max((source.mark_at for source in self._sources.values()), default=0)
+            return min(read_through.values()) - SILENT_AFTER_MS
         # A topic that is read less far than the others may hold a source that has yet to be heard.
         heard_at = max(source.heard_at for source in live.values())
         unheard = read_through.keys() - {kind for kind, _ in live}

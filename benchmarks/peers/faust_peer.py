@@ -17,7 +17,7 @@ app = faust.App(
 inputs = app.topic(f"{NAME}.in", key_serializer="raw", value_serializer="raw")
 outputs = app.topic(f"{NAME}.out", key_serializer="raw")
 seen = app.Table("seen")
-totals = app.Table("totals", default=lambda: [0, 0, 0]).tumbling(MINUTE / 1000, expires=24 * 3600)
+totals = app.Table("totals", default=lambda: [0, 0, 0]).tumbling(MINUTE / 1000, expires=30 * 24 * 3600)
 
 
 @app.agent(inputs)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from jobmeter.children import Child
 from jobmeter.console import log_as
+from jobmeter.embedded.folder import is_hosted
 from jobmeter.metrics import serving_metrics
 from jobmeter.pipeline import open_pipeline, stop_all
 from jobmeter.roles import ROLES, spawn, stop_signal, wanted
@@ -24,6 +25,10 @@ def run(settings: Settings, only: Sequence[str]) -> None:
     if unknown := set(only) - set(ROLES):
         raise JobmeterError(f"There is no role {min(unknown)!r}. Choose from {', '.join(ROLES)}.")
     roles = list(dict.fromkeys(only)) or wanted(settings)
+    if not (only or settings.kafka) and is_hosted(settings.data_dir / "kafka"):
+        raise JobmeterError(
+            f"Another jobmeter command runs the pipeline in {settings.data_dir}. Stop it, or let it finish."
+        )
     log_as(settings.log_format)
     log.setLevel(logging.INFO)
     with ExitStack() as stack:

@@ -96,7 +96,7 @@ CREATE TABLE IF NOT EXISTS job_states (
 ORDER BY (cluster, job_id)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
--- For each cluster: the newest writer's epoch, and the time from which a stream worker loads its memory.
+-- For each cluster: the newest writer's epoch, and how far its windows are closed.
 CREATE TABLE IF NOT EXISTS claims (
     cluster LowCardinality(String),
     epoch SimpleAggregateFunction(max, Int64),

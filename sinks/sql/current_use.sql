@@ -8,7 +8,7 @@ SELECT
     records.memory_held_mib_ms / 6e4 * 1048576 AS memory_held_bytes
 FROM (
     SELECT * FROM vc_windows FINAL
-    WHERE length_ms = 60000 AND time > now() - INTERVAL 15 MINUTE AND closed
+    WHERE length_ms = 60000 AND time > now() - INTERVAL 8 MINUTE AND closed
     ORDER BY time DESC
     LIMIT 1 BY cluster
 )

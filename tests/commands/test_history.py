@@ -11,11 +11,12 @@ from jobmeter.roles.upkeep import expire
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.frames import JOBS, SAMPLES, Poll
 from jobmeter.schemas.policy import Retention
-from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, floor_to
+from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, Span, floor_to
 from jobmeter.services import open_store
 from jobmeter.settings import exactly
 from jobmeter.sinks import archive, policies, retention, revocations
 from jobmeter.sinks.events import store_poll
+from jobmeter.sinks.replay import stored_polls
 from tests.events import at, gpu_sample, jobs, load, run, samples
 from tests.streams import reference
 from tests.streams.rig import Rig, stored
@@ -195,3 +196,26 @@ def test_restore_refuses_what_is_not_a_backup(jobmeter):
 def test_newer_store_is_refused(store, jobmeter):
     store.insert("migrations", pl.DataFrame({"number": [999]}))
     assert "newer jobmeter" in jobmeter("report").stderr
+
+
+def test_longer_retention_applies_though_another_tier_waits_to_be_shortened(store, jobmeter):
+    Path("jobmeter.toml").write_text("[retention]\nminute_windows_days = 7\nsamples_days = 365\n")
+    jobmeter("rebuild")
+    assert policies.current(store).retention == Retention(samples_days=365)
+
+
+def test_verify_is_clean_on_the_day_where_minutes_end(store, jobmeter):
+    day_at = floor_to(now_at(), DAY_MS) - 30 * DAY_MS
+    for hour in -3, 0, 21:
+        load(
+            store,
+            jobs(
+                run(f"j{hour}", day_at + hour * HOUR_MS, day_at + (hour + 1) * HOUR_MS), source=f"file{hour}"
+            ),
+        )
+    assert jobmeter("verify").returncode == 0
+
+
+def test_replay_of_a_range_brings_the_jobs_that_claim_its_samples(store):
+    load(store, jobs(run("j", T - HOUR_MS, T - 1000)), samples(gpu_sample("j", T - 5000, T + 5000, 1)))
+    assert [poll.kind for _, poll in stored_polls(store, Span(T, T + DAY_MS), None)] == [SAMPLES, JOBS]

@@ -66,7 +66,7 @@ def test_slowest_live_source_holds_windows_open(rig):
 
 
 def test_jobs_read_far_ahead_of_samples_do_not_make_the_samples_late(rig):
-    rig.send(samples(gpu_sample("j", T, minute(1), 400)), heartbeat(120))
+    rig.send(samples(gpu_sample("j", T, minute(1), 400)), heartbeat(1), heartbeat(120))
     rig.work([JOBS])
     rig.work([SAMPLES])
     assert rig.history.dirty().is_empty()
@@ -168,3 +168,90 @@ def test_future_and_ancient_times_move_no_watermark_and_cost_nothing_else(rig):
     assert not any(window["closed"] for window in rig.published() if window["start_at"] >= T)
     assert rig.store.query("SELECT reason FROM rejections").height == 2
     assert max(window["start_at"] for window in rig.published()) < T + QUARTER_MS
+
+
+def provisional(rig):
+    return rig.history.provisional()["start_at"].sort().to_list()
+
+
+def test_broker_clock_ahead_of_the_worker_s_stops_nothing_closing(rig):
+    rig.send(heartbeat(40))
+    rig.received[JOBS][-1] += 3000
+    rig.drain()
+    assert provisional(rig) == [minute(30)]
+
+
+def test_source_with_neither_marks_nor_records_holds_nothing_open(rig):
+    rig.send(heartbeat(40), samples(source="mute"))
+    rig.drain()
+    assert provisional(rig) == [minute(30)]
+
+
+def test_windows_of_a_cluster_that_has_gone_quiet_close_even_after_a_restart(rig):
+    rig.send(heartbeat(40))
+    rig.drain()
+    rig.restart()
+    rig.owner.sweep()
+    rig.drain()
+    assert provisional(rig) == []
+    rig.assert_exact()
+
+
+def test_open_windows_that_an_import_s_floor_passes_are_closed(rig):
+    rig.send(heartbeat(40))
+    rig.drain()
+    load(rig.store, jobs(run("later", minute(180), minute(190)), source="file"))
+    for _ in range(3):
+        rig.drain()
+        rig.owner.sweep()
+    assert provisional(rig) == []
+
+
+def test_backfill_through_kafka_leaves_nothing_provisional(rig):
+    rig.send(jobs(run("j", T, minute(20)), backfill=True))
+    rig.drain()
+    assert provisional(rig) == []
+
+
+def test_restart_reopens_no_closed_minute(rig):
+    rig.send(heartbeat(40))
+    rig.drain()
+    rig.restart()
+    rig.send(samples(gpu_sample("j", minute(39), minute(40), 1), complete_through=minute(20)))
+    rig.drain()
+    minutes = [window for window in latest(rig.published()) if window["length_ms"] == MINUTE_MS]
+    assert min(window["start_at"] for window in minutes if not window["closed"]) == minute(38)
+
+
+def test_old_job_of_a_new_cluster_is_left_to_the_late_path(rig):
+    rig.send(heartbeat(5, T - 900 * DAY_MS))
+    rig.work()
+    assert min(window["start_at"] for window in rig.published()) == T - HOUR_MS
+
+
+def test_counter_that_falls_below_an_old_reading_corrects_the_past(rig):
+    for numbers in range(1, 20), range(20, 100):
+        rig.send(
+            jobs(*(sighting("j", T, minute(n), gpu_counter_milli_ms=min(n, 10) * 10**7 + n) for n in numbers))
+        )
+        rig.drain()
+    rig.send(jobs(sighting("j", T, minute(100), gpu_counter_milli_ms=10**8 - 5000)))
+    rig.drain()
+    rig.assert_exact()
+
+
+def test_counted_job_that_moves_keeps_each_vc_s_share(rig):
+    readings = [
+        sighting(
+            "j",
+            T,
+            minute(n),
+            gpu_counter_milli_ms=n * n * 60_000,
+            **({"vc": "speech", "since": minute(10)} if n > 10 else {}),
+        )
+        for n in range(1, 90)
+    ]
+    for some in readings[:30], readings[30:80], readings[80:]:
+        rig.send(jobs(*some))
+        rig.drain()
+    assert rig.store.query("SELECT tenures.gpu_held_milli_ms FROM job_states FINAL").item()[0] == 100 * 60_000
