@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, Self
 
 import fastavro
@@ -15,6 +16,7 @@ from jobmeter.schemas.frames import REJECTED, Kind, Poll
 
 FRAME_BYTES = 1 << 19  # what a poll is split to, before compression
 MAX_MESSAGE_BYTES = 1 << 24
+_DECODE_BYTES = 1 << 21  # the decoder's growing buffers then reuse memory, where larger ones fault in new pages
 WIRE_MAGIC = b"\0"  # Confluent's wire format: this, then the schema's id
 WIRE_HEADER_BYTES = 5
 
@@ -91,7 +93,9 @@ def decode(kind: Kind, values: Sequence[bytes]) -> tuple[pl.DataFrame, dict[int,
         middle = (first + last) // 2
         return halves(first, middle) + halves(middle, last)
 
-    decoded = halves(0, len(bodies)) if bodies else []
+    step = max(1, len(bodies) * _DECODE_BYTES // (1 + sum(map(len, bodies))))
+    cuts = [*range(0, len(bodies), step), len(bodies)]
+    decoded = [table for first, last in pairwise(cuts) for table in halves(first, last)]
     return pl.concat(decoded or [pl.DataFrame(kind.arrow.empty_table()).with_row_index("index")]), faults
 
 

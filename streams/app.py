@@ -26,7 +26,8 @@ from jobmeter.schemas.frames import Kind
 from jobmeter.schemas.topics import Fetched
 from jobmeter.streams.owner import READ, Owner, Ports
 
-BATCH_WAIT_S = 0.2
+FETCH_WAIT_MS = 50
+BATCH_WAIT_S = 0.05
 BATCH_FETCHES = 4
 TEND_EVERY_S = 0.25
 STALLED_AFTER_S = 2.0
@@ -75,7 +76,7 @@ class Worker:
             topic_allow_declare=False,
             ConsumerScheduler=WholeFetches,
             consumer_auto_offset_reset="earliest",
-            consumer_max_fetch_size=1 << 20,
+            consumer_max_fetch_size=2 << 20,
             broker_max_poll_interval=24 * 3600.0,  # waiting for the store is no reason to rebalance
             broker_commit_livelock_soft_timeout=365 * 24 * 3600.0,  # a quiet cluster commits nothing
             stream_buffer_maxsize=BATCH_FETCHES,
@@ -84,6 +85,9 @@ class Worker:
         names = [ports.topics.of(kind) for kind in READ]
         inputs = self.app.topic(*names, key_serializer="raw", acks=False, schema=_Unparsed())
         self.app.agent(inputs, name="windows")(self._agent)
+        # A filling queue would pause its partition for a second. A full one blocks, which is enough.
+        cast(Any, self.app.consumer).on_buffer_full = lambda _: None
+        self.app.on_partitions_assigned.connect(self._assigned)
         self.app.timer(TEND_EVERY_S)(self._timer)
 
     async def stop(self) -> None:
@@ -95,6 +99,10 @@ class Worker:
     async def _agent(self, stream: Any) -> None:
         async for events in stream.noack_take(BATCH_FETCHES, within=BATCH_WAIT_S):
             await self._in_turn(partial(self._take, [event.message for event in events]))
+
+    async def _assigned(self, *_: Any, **__: Any) -> None:
+        # One fetch is in flight at a time, so one for the quiet topic would hold up the busy one for 1.5 s.
+        cast(Any, self.app.consumer)._thread._consumer._fetcher._fetch_max_wait_ms = FETCH_WAIT_MS
 
     async def _timer(self, _: faust.App) -> None:
         await self._in_turn(self._tend)

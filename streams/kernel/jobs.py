@@ -65,7 +65,10 @@ def _rank(records: pl.DataFrame) -> pl.DataFrame:
     """Sort each allocation's records from least to most believed, without repeats."""
     reported = _END_AT.is_not_null() & ~pl.col("estimated")
     order = ["job_id", "allocation_id", "reported", "observed_at"]
-    ranked = records.with_columns(reported=reported).sort(order)
+    # Most records are heartbeats that a later one silences. Dropping those first spares sorting them.
+    belief = pl.col("observed_at") + reported.cast(pl.Int64) * 2**60
+    best = belief == belief.max().over("job_id", "allocation_id", "since")
+    ranked = records.filter(best | counters.IS_READING).with_columns(reported=reported).sort(order)
     if ranked.select(pl.all_horizontal(pl.col(order) == pl.col(order).shift()).any()).item():
         ranked = ranked.unique().sort(*order, pl.exclude(order))  # only content can break these ties
     return ranked.with_columns(allocation=pl.struct("job_id", "allocation_id").rle_id())
