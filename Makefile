@@ -22,7 +22,7 @@ test-schedulers: .venv/installed
 bench: .venv/installed
 	$(PYTHON) -m venv build/peers
 	build/peers/bin/pip install --quiet --requirement benchmarks/peers/requirements.txt
-	for subject in engines pipeline importing reporting collectors; do $(BIN)/python benchmarks/$$subject.py || exit; done
+	for subject in engines pipeline importing reporting dashboards collectors; do $(BIN)/python benchmarks/$$subject.py || exit; done
 
 FAULTS ?= 200
 test-faults: .venv/installed

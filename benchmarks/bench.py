@@ -1,5 +1,6 @@
 """What the benchmarks share: a broker, a store in a process of its own, seeded events, and timing."""
 
+import logging
 import os
 import signal
 import statistics
@@ -19,6 +20,7 @@ from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.units import HOUR_MS, SECOND_MS, Span, floor_to
 from jobmeter.settings import exactly
 
+logging.getLogger("librdkafka").setLevel(logging.CRITICAL)
 SEED, ROUNDS = int(os.environ.get("SEED", 11)), int(os.environ.get("ROUNDS", 3))
 _STORE = """
 import sys, threading, pathlib

@@ -135,7 +135,7 @@ def poll_of(kind, records, start_at, end_at):
     )
 
 
-def latency(bench, seconds=200):
+def latency(bench, seconds=120):
     """50,000 samples a second in real time: 500,000 tasks, each sampled every 10 seconds, in ten shifts."""
     with open_pipeline(bench.installation(), ACCOUNTING) as pipeline:
         kafka, publisher = pipeline.kafka, pipeline.kafka.publisher()

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -22,7 +23,7 @@ from jobmeter.sinks.events import store_records
 from jobmeter.sinks.retention import refuse_expired
 from jobmeter.sinks.store import Store
 
-BATCH_MESSAGES = 100_000
+BATCH_BYTES = 24 << 20  # larger inserts cost more for each row, and memory
 BATCH_WAIT_S = 0.4
 
 _WINDOW_TABLES = {USAGE_USER: "user_windows", USAGE_VC: "vc_windows"}
@@ -54,7 +55,7 @@ class Sink:
             topics = [self.topics.of(kind) for kind in (*INPUTS, *USAGE)]
             consumer.subscribe(topics, on_assign=lambda *_: reached.clear())
             while not stopping.is_set():
-                batches = _by_partition(consumer.consume(BATCH_MESSAGES, BATCH_WAIT_S))
+                batches = _by_partition(_consume(consumer))
                 if new := [TopicPartition(*place) for place in batches if place not in reached]:
                     reached |= {
                         (known.topic, known.partition): known for known in consumer.committed(new, 60)
@@ -132,6 +133,16 @@ class Sink:
             self.publish(
                 Message(REJECTED, first["topic"], value) for value in codec.encode(REJECTED, rejected)
             )
+
+
+def _consume(consumer: Consumer) -> list[Consumed]:
+    messages: list[Consumed] = []
+    size, deadline_s = 0, time.monotonic() + BATCH_WAIT_S
+    while size < BATCH_BYTES and (left_s := deadline_s - time.monotonic()) > 0:
+        more = consumer.consume(32, left_s)
+        messages += more
+        size += sum(map(len, more))
+    return messages
 
 
 def _by_partition(messages: list[Consumed]) -> dict[Any, list[Consumed]]:

@@ -14,6 +14,7 @@ INSERT_SETTINGS = {
     "max_partitions_per_insert_block": 0,  # a backfill spans years
     "input_format_arrow_allow_missing_columns": 0,
     "async_insert": 0,
+    "optimize_on_insert": 0,  # merging within each insert doubles its cost, and readers handle repeats anyway
 }
 
 

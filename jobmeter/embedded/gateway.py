@@ -18,7 +18,7 @@ from urllib.parse import parse_qsl, urlsplit
 from jobmeter.embedded.write_guard import WriteGuard
 
 _INSERT = re.compile(r"(INSERT INTO .+) FORMAT (\w+)")
-_SETTING = re.compile(r"(input_format|max_partitions|async_insert|output_format_arrow)\w*")
+_SETTING = re.compile(r"(input_format|max_partitions|async_insert|optimize_on_insert|output_format_arrow)\w*")
 
 
 class Gateway(ThreadingHTTPServer):
