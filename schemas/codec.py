@@ -16,7 +16,9 @@ from jobmeter.schemas.frames import REJECTED, Kind, Poll
 
 FRAME_BYTES = 1 << 19  # what a poll is split to, before compression
 MAX_MESSAGE_BYTES = 1 << 24
-_DECODE_BYTES = 1 << 21  # the decoder's growing buffers then reuse memory, where larger ones fault in new pages
+_DECODE_BYTES = (
+    1 << 21
+)  # the decoder's growing buffers then reuse memory, where larger ones fault in new pages
 WIRE_MAGIC = b"\0"  # Confluent's wire format: this, then the schema's id
 WIRE_HEADER_BYTES = 5
 

@@ -3,7 +3,9 @@ SELECT DISTINCT intDiv(first_at, 3600000) * 3600000 AS start_at, (intDiv(last_at
 FROM (
     SELECT first_at, last_at FROM job_events
     WHERE cluster = {cluster:String}
-        AND job_id IN (SELECT job_id FROM job_events WHERE cluster = {cluster:String} AND source = {source:String})
+        AND cityHash64(job_id) IN (  -- a set of millions of ids is far larger, and a false match does no harm
+            SELECT cityHash64(job_id) FROM job_events WHERE cluster = {cluster:String} AND source = {source:String}
+        )
     UNION ALL
     SELECT start_at, end_at FROM samples WHERE cluster = {cluster:String} AND source = {source:String}
 )
