@@ -39,7 +39,7 @@ lint: .venv/installed
 
 constraints:
 	rm -rf build/newest && $(PYTHON) -m venv build/newest
-	build/newest/bin/pip install --quiet --editable '.[dev]'
+	build/newest/bin/pip install --quiet --editable '.[dev,kerberos]'
 	build/newest/bin/pip freeze --exclude-editable > constraints.txt
 
 .venv/installed: pyproject.toml constraints.txt

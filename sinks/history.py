@@ -31,8 +31,8 @@ class StoredHistory:
         )
         return found.cast({name: SAMPLES.columns[name] for name in found.columns})
 
-    def sample_counts(self, cluster: str, span: Span) -> dict[int, int]:
-        return dict(self._query("sample_counts", cluster=cluster, **span._asdict()).iter_rows())
+    def event_counts(self, cluster: str, span: Span) -> pl.DataFrame:
+        return self._query("event_counts", cluster=cluster, **span._asdict())
 
     def extents(self, cluster: str, source: str) -> pl.DataFrame:
         """Intervals that cover all the time that one source's events bear on."""

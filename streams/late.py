@@ -18,6 +18,7 @@ from jobmeter.streams.revisions import Revisions
 
 BLOCK_MS = 7 * DAY_MS
 CHUNK_SAMPLES = 2_000_000
+SAMPLES_A_JOB = 40  # in memory, with the rows that it gives
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,12 @@ def chunks(history: History, cluster: str, block: Collection[int]) -> Iterator[S
     if not block:
         return
     whole = Span(min(block), max(block) + QUARTER_MS)
-    counts = history.sample_counts(cluster, whole)
-    # Without samples a long span costs little more than a short one, so fill the holes.
-    wanted = block if counts else range(*whole, QUARTER_MS)
+    counts = {
+        at: ended * SAMPLES_A_JOB + sampled
+        for at, ended, sampled in history.event_counts(cluster, whole).iter_rows()
+    }
+    # With few events a long span costs little more than a short one, so fill the holes.
+    wanted = block if sum(counts.values()) > CHUNK_SAMPLES // 10 else range(*whole, QUARTER_MS)
     for span in spans(wanted, DAY_MS if whole.end_at > policy.minutes_from(now_at()) else BLOCK_MS):
         start_at, load = span.start_at, 0
         for at in range(*span, QUARTER_MS):

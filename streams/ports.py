@@ -27,8 +27,8 @@ class History(Protocol):
 
     def samples_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame: ...
 
-    def sample_counts(self, cluster: str, span: Span) -> dict[int, int]:
-        """How many samples start in each quarter hour."""
+    def event_counts(self, cluster: str, span: Span) -> pl.DataFrame:
+        """For each quarter hour: its start, the job records that end in it and the samples that start."""
 
     def summaries_in(self, cluster: str, span: Span) -> tuple[list[int], pl.DataFrame]:
         """The days in `span` whose raw samples have expired, and the summaries that stand in for them."""
