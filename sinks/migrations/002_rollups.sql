@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS user_windows (
 ) ENGINE = ReplacingMergeTree(revision)
 PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
-SETTINGS index_granularity = 32,
+SETTINGS index_granularity = 32, merge_max_block_size = 128,  -- each row is a whole window
     fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 CREATE TABLE IF NOT EXISTS vc_windows (
@@ -41,7 +41,7 @@ CREATE TABLE IF NOT EXISTS vc_windows (
 ) ENGINE = ReplacingMergeTree(revision)
 PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
-SETTINGS index_granularity = 32,
+SETTINGS index_granularity = 32, merge_max_block_size = 128,  -- each row is a whole window
     fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Each allocation's sampled use in each quarter hour.
@@ -63,7 +63,7 @@ CREATE TABLE IF NOT EXISTS allocation_windows (
 ) ENGINE = ReplacingMergeTree(revision)
 PARTITION BY (length_ms, if(length_ms = 60000, toYYYYMMDD(time), toYYYYMM(time)))
 ORDER BY (length_ms, cluster, time)
-SETTINGS index_granularity = 32,
+SETTINGS index_granularity = 32, merge_max_block_size = 128,  -- each row is a whole window
     fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60;
 
 -- Each job as its records resolve. A tenure is a stretch of one allocation under one owner.
