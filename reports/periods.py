@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.units import DAY_MS, QUARTER_MS, SECOND_MS, Span
 
 
@@ -90,3 +91,8 @@ def slots(span: Span, cuts: Iterable[int]) -> dict[str, object]:
     inside = {cut for cut in cuts if span.start_at < cut < span.end_at}
     starts = [at // QUARTER_MS for at in sorted({span.start_at, *inside})]
     return {"steps": [later - earlier for earlier, later in pairwise([0, *starts])], **span._asdict()}
+
+
+def check_order(first: date | None, last: date | None) -> None:
+    if first and last and first > last:
+        raise JobmeterError(f"--from {first} is after --to {last}. Swap them.")

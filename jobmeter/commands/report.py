@@ -70,8 +70,7 @@ def dated(request: Request, latest: bool = False) -> Request:
         if request.first or request.last or request.period == "all":
             raise JobmeterError("--last chooses the days itself. Give it a day, week or month, and no dates.")
         return request.over(periods.last_complete(request.period, now_at(), request.timezone))
-    if request.first and request.last and request.first > request.last:
-        raise JobmeterError(f"--from {request.first} is after --to {request.last}. Swap them.")
+    periods.check_order(request.first, request.last)
     first, last = (day and periods.possible(day, now_at()) for day in (request.first, request.last))
     return replace(request, first=first, last=last)
 

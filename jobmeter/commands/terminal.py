@@ -11,17 +11,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jobmeter.console import printable
-from jobmeter.reports.periods import midnight
+from jobmeter.reports.periods import check_order, midnight
 from jobmeter.schemas.clock import now_at
-from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.limits import CLOCK_SKEW_MS
 from jobmeter.schemas.units import QUARTER_MS, SECOND_MS, Span, floor_to
 
 
 def span_of(first: date | None, last: date | None, timezone: str) -> Span:
     """The days from `first` to `last`, both included. A missing end is open."""
-    if first and last and first > last:
-        raise JobmeterError(f"--from {first} is after --to {last}. Swap them.")
+    check_order(first, last)
     latest_at = floor_to(now_at() + CLOCK_SKEW_MS, QUARTER_MS) + QUARTER_MS
     if last and last < date.max:
         latest_at = min(latest_at, midnight(last + timedelta(1), timezone) * SECOND_MS)
