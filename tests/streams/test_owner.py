@@ -10,7 +10,7 @@ from tests.events import at, gpu_sample, jobs, load, run, samples, sighting
 from tests.streams import reference
 from tests.streams.rig import DeposedError, Rig, latest, stored
 
-T = floor_to(now_at(), HOUR_MS) - 4 * HOUR_MS
+T = floor_to(now_at(), HOUR_MS) - 6 * HOUR_MS  # no test then reaches into the open quarter hour
 
 
 def minute(number):
