@@ -5,7 +5,7 @@ so what is counted is exactly what is stored.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -33,13 +33,24 @@ Screen = Callable[[pl.DataFrame], tuple[pl.DataFrame, pl.DataFrame]]
 @dataclass(frozen=True)
 class Intake:
     kind: Kind
+    offsets: range
+    """From the first message to the last, usable or not."""
+    received_at: int
+    """The broker's time for the last."""
     frames: pl.DataFrame
     """A row for each usable message: its fields other than records, `offset` and `received_at`."""
     records: pl.DataFrame
-    """The usable records, each with its frame's `cluster`, `source`, `offset` and `received_at`."""
+    """The usable records, each with its frame's `offset` and, as categories, `cluster` and `source`."""
     rejections: pl.DataFrame
     misrouted: list[Message]
     """Messages found on another partition than their cluster's. They count once they are sent on."""
+
+    def since(self, offset: int) -> "Intake":
+        """Without the frames and records before `offset`."""
+        if offset <= self.offsets.start:
+            return self
+        frames, records = (table.filter(pl.col("offset") >= offset) for table in (self.frames, self.records))
+        return replace(self, offsets=range(offset, self.offsets.stop), frames=frames, records=records)
 
 
 def take_in(fetched: Fetched, topic: str, partitions: int, screen: Screen | None = None) -> Intake:
@@ -56,7 +67,8 @@ def take_in(fetched: Fetched, topic: str, partitions: int, screen: Screen | None
     strays = frames.select("index", "cluster").filter(~pl.col("cluster").is_in(own))
     frames = frames.filter(pl.col("cluster").is_in(own))
 
-    records = frames.select("index", "cluster", "source", "offset", "received_at", "records")
+    origin = pl.col("cluster", "source").cast(pl.Categorical)  # a quarter of the bytes for each record
+    records = frames.select("index", origin, "offset", "received_at", "records")
     records, refused = limits.refuse(
         kind, records.explode("records", empty_as_null=False).unnest("records"), _NOW
     )
@@ -65,8 +77,10 @@ def take_in(fetched: Fetched, topic: str, partitions: int, screen: Screen | None
         refused = pl.concat([refused, screened])
     return Intake(
         kind,
+        range(fetched.offsets[0], fetched.offsets[-1] + 1),
+        fetched.received_at[-1],
         frames.drop("index", "records"),
-        records.drop("index"),
+        records.drop("index", "received_at"),
         rejections(fetched, topic, unusable, _reframe(kind, refused)),
         [Message(kind, cluster, fetched.values[index]) for index, cluster in strays.iter_rows()],
     )

@@ -64,7 +64,7 @@ class Account:
     def apply(self, kind: Kind, frames: pl.DataFrame, records: pl.DataFrame) -> None:
         records = records.filter(~self._revoked)
         latest = records.group_by("source").agg(latest_at=_EVENT_AT[kind].max())
-        self._watermark.hear(kind, frames, latest)
+        self._watermark.hear(kind, frames, latest.cast({"source": pl.String}))
         if frames["backfill"].any():
             history = records.filter(pl.col("offset").is_in(frames.filter("backfill")["offset"].implode()))
             last_at = history.select(_LAST_AT[kind].max()).item() or 0

@@ -6,14 +6,12 @@ import os
 import signal
 import tempfile
 import time
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import faust
 from aiokafka.errors import IllegalStateError
@@ -23,19 +21,27 @@ from faust.types import TP
 
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import Kind
+from jobmeter.schemas.intake import Intake
 from jobmeter.schemas.topics import Fetched
 from jobmeter.streams.owner import READ, Owner, Ports
 
 FETCH_WAIT_MS = 50
 BATCH_WAIT_S = 0.05
-BATCH_FETCHES = 4
+BATCH_BYTES = 96 << 20  # decoded. Whatever its size, a batch costs about a tenth of a second
 TEND_EVERY_S = 0.25
 STALLED_AFTER_S = 2.0
 ANSWER_WITHIN_S = 20
 LEAVE_WITHIN_S = 5
 STUCK_AFTER_S = 600
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
+
+
+class _Fetch(NamedTuple):
+    tp: TP
+    intake: Intake
 
 
 class DeposedError(Exception):
@@ -61,7 +67,10 @@ class Worker:
         self._ports = ports
         self._loop = asyncio.get_running_loop()
         self._turn = asyncio.Lock()  # owners run in a thread, one call at a time
-        self._thread = ThreadPoolExecutor(1)
+        self._decoding, self._owning = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._batch: list[_Fetch] = []
+        self._has_begun, self._has_room = asyncio.Event(), asyncio.Event()
+        self._has_room.set()
         self.stopping = asyncio.Event()
         self.failure: Exception | None = None
         self._owners: dict[int, Owner] = {}
@@ -79,7 +88,7 @@ class Worker:
             consumer_max_fetch_size=2 << 20,
             broker_max_poll_interval=24 * 3600.0,  # waiting for the store is no reason to rebalance
             broker_commit_livelock_soft_timeout=365 * 24 * 3600.0,  # a quiet cluster commits nothing
-            stream_buffer_maxsize=BATCH_FETCHES,
+            stream_buffer_maxsize=1,
             stream_wait_empty=False,
         )
         names = [ports.topics.of(kind) for kind in READ]
@@ -88,6 +97,7 @@ class Worker:
         # A filling queue would pause its partition for a second. A full one blocks, which is enough.
         cast(Any, self.app.consumer).on_buffer_full = lambda _: None
         self.app.on_partitions_assigned.connect(self._assigned)
+        self.app.task(self._take_batches)
         self.app.timer(TEND_EVERY_S)(self._timer)
 
     async def stop(self) -> None:
@@ -97,48 +107,79 @@ class Worker:
                 await asyncio.wait_for(self.app.stop(), LEAVE_WITHIN_S)
 
     async def _agent(self, stream: Any) -> None:
-        async for events in stream.noack_take(BATCH_FETCHES, within=BATCH_WAIT_S):
-            await self._in_turn(partial(self._take, [event.message for event in events]))
+        """Decode each fetch as it comes, while the owners work on the batch before."""
+        async for event in stream.noack().events():
+            await self._has_room.wait()
+            if fetch := await self._run(self._decoding, partial(self._read, event.message)):
+                self._batch.append(fetch)
+                self._has_begun.set()
+                if sum(each.intake.records.estimated_size() for each in self._batch) > BATCH_BYTES:
+                    self._has_room.clear()
+
+    async def _take_batches(self, _: faust.App) -> None:
+        while await self._has_begun.wait():
+            if self._has_room.is_set():
+                await asyncio.sleep(BATCH_WAIT_S)
+            async with self._turn:
+                work, self._batch = partial(self._take, self._batch), []
+                self._has_begun.clear()
+                self._has_room.set()
+                await self._run(self._owning, work)
+                del work  # or an idle worker would hold on to its last batch
 
     async def _assigned(self, *_: Any, **__: Any) -> None:
         # One fetch is in flight at a time, so one for the quiet topic would hold up the busy one for 1.5 s.
         cast(Any, self.app.consumer)._thread._consumer._fetcher._fetch_max_wait_ms = FETCH_WAIT_MS
 
     async def _timer(self, _: faust.App) -> None:
-        await self._in_turn(self._tend)
-
-    async def _in_turn(self, work: Callable[[], None]) -> None:
         async with self._turn:
-            if self.failure:
-                return
-            try:
-                await asyncio.wait_for(self._loop.run_in_executor(self._thread, work), STUCK_AFTER_S)
-            except DeposedError:
-                self._owners.clear()
-            except TimeoutError:
-                log.error("The stream worker has been stuck for %d seconds.", STUCK_AFTER_S)
-                os._exit(1)  # nothing else ends its thread
-            except Exception as error:
-                # Faust would restart the agent and carry on past the batch that failed.
-                self.failure = error
-                self.stopping.set()
+            await self._run(self._owning, self._tend)
 
-    def _take(self, messages: Sequence[Any]) -> None:
-        owners = self._current_owners()
-        records: dict[int, dict[Kind, list[Any]]] = defaultdict(lambda: defaultdict(list))
-        for message in messages:
-            if owner := owners.get(message.partition):
-                kind = self._ports.topics.kind(message.topic)
-                taken = records[message.partition][kind]
-                due = taken[-1].offset + 1 if taken else owner.offsets[kind]
-                fetch = message.value[bisect_left(message.value, due, key=lambda record: record.offset) :]
-                if fetch and (
-                    fetch[0].offset == due or fetch[0].offset == self._resume(kind, message.tp, due)
-                ):
-                    taken += fetch
-                    self._moved_s.pop(message.tp, None)
-        for partition, kinds in records.items():
-            owners[partition].take([_columns(kind, taken) for kind, taken in kinds.items() if taken])
+    async def _run(self, thread: Executor, work: Callable[[], T]) -> T | None:
+        if self.failure:
+            return None
+        try:
+            return await asyncio.wait_for(self._loop.run_in_executor(thread, work), STUCK_AFTER_S)
+        except DeposedError:
+            self._owners.clear()
+        except TimeoutError:
+            log.error("The stream worker has been stuck for %d seconds.", STUCK_AFTER_S)
+            os._exit(1)  # nothing else ends its thread
+        except Exception as error:
+            # Faust would restart the agent and carry on past the batch that failed.
+            self.failure = error
+            self.stopping.set()
+        return None
+
+    def _read(self, message: Any) -> _Fetch:
+        records = message.value
+        fetched = Fetched(
+            self._ports.topics.kind(message.topic),
+            message.partition,
+            [record.offset for record in records],
+            [record.timestamp for record in records],
+            [record.value or b"" for record in records],
+        )
+        return _Fetch(message.tp, self._ports.read(fetched))
+
+    def _take(self, batch: Sequence[_Fetch]) -> None:
+        for partition, owner in self._current_owners().items():
+            taken: list[Intake] = []
+            due = dict(owner.offsets)
+            for tp, intake in batch:
+                kind, offsets = intake.kind, intake.offsets
+                if tp.partition != partition or offsets.stop <= due[kind]:
+                    continue
+                if offsets.start > due[kind]:
+                    if offsets.start != self._resume(kind, tp, due[kind]):
+                        continue
+                    owner.take(taken)
+                    taken = []
+                taken.append(intake.since(due[kind]))
+                due[kind] = offsets.stop
+                self._moved_s.pop(tp, None)
+            if taken:
+                owner.take(taken)
 
     def _tend(self) -> None:
         if self.app.rebalancing:
@@ -198,16 +239,6 @@ class Worker:
 class _Unparsed(faust.Schema[Any, Any]):
     def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
         return message.value
-
-
-def _columns(kind: Kind, records: list[Any]) -> Fetched:
-    return Fetched(
-        kind,
-        records[0].partition,
-        [record.offset for record in records],
-        [record.timestamp for record in records],
-        [record.value or b"" for record in records],
-    )
 
 
 async def serve(ports: Ports, connection: Mapping[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import polars as pl
 
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.frames import JOBS, SAMPLES, Kind
-from jobmeter.schemas.intake import take_in
+from jobmeter.schemas.intake import Intake, take_in
 from jobmeter.schemas.topics import Broker, Fetched, Position, Publish, Topics, partition_of
 from jobmeter.schemas.units import QUARTER_MS, Span
 from jobmeter.streams import late
@@ -39,6 +39,10 @@ class Ports:
     translate: Callable[[Fetched], Fetched]
     windowing: Windowing
 
+    def read(self, fetched: Fetched) -> Intake:
+        """This depends on the messages alone, so it may run ahead of their owner, on another thread."""
+        return take_in(self.translate(fetched), self.topics.of(fetched.kind), self.broker.partitions())
+
 
 class _Correction(NamedTuple):
     account: Account
@@ -65,19 +69,19 @@ class Owner:
         self._corrected_s = self._swept_s = time.monotonic()
         self._overdue: set[tuple[str, int]] = set()
 
-    def take(self, batches: Collection[Fetched]) -> None:
-        """Account for messages that follow on from `offsets`."""
+    def take(self, intakes: Sequence[Intake]) -> None:
+        """Account for messages past `offsets`. Each topic's follow on from each other."""
+        runs = {kind: run for kind in READ if (run := [each for each in intakes if each.kind == kind])}
         touched = {}
-        for fetched in batches:
-            self.skip(fetched.kind, fetched.offsets[0])
-        for fetched in batches:
-            kind = fetched.kind
-            intake = take_in(self._ports.translate(fetched), self._ports.topics.of(kind), self._partitions)
-            for (cluster,), frames in intake.frames.group_by("cluster"):
+        for kind, run in runs.items():
+            self.skip(kind, run[0].offsets.start)
+        for kind, run in runs.items():
+            records = pl.concat(intake.records for intake in run)
+            for (cluster,), frames in pl.concat(intake.frames for intake in run).group_by("cluster"):
                 account = touched[cluster] = self._account(cluster)
-                account.apply(kind, frames, intake.records.filter(pl.col("cluster") == cluster))
-            self.offsets[kind] = fetched.offsets[-1] + 1
-            self._received_at[kind] = fetched.received_at[-1]
+                account.apply(kind, frames, records.filter(pl.col("cluster") == cluster))
+            self.offsets[kind] = run[-1].offsets.stop
+            self._received_at[kind] = run[-1].received_at
         self._checkpoint(touched.values())
 
     def skip(self, kind: Kind, offset: int) -> None:

@@ -24,7 +24,8 @@ def stack(intervals: pl.DataFrame, keys: Sequence[str], amounts: Sequence[str]) 
 
 def quarters(intervals: pl.DataFrame) -> set[int]:
     """The starts of the quarter hours that any of the intervals touches."""
-    rounded = intervals.select(START // QUARTER_MS, (END - 1) // QUARTER_MS + 1).unique()
+    rounded = intervals.select(START // QUARTER_MS, (END - 1) // QUARTER_MS + 1)
+    rounded = rounded.filter(START.ne_missing(START.shift()) | END.ne_missing(END.shift())).unique()
     depths = stack(rounded.filter(START < END).with_columns(depth=1), [], ["depth"])
     return set(split(depths, 1)["window_at"] * QUARTER_MS)
 

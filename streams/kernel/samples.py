@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from jobmeter.schemas.intervals import END, START, clip, split
@@ -11,9 +12,7 @@ IDLE_BELOW_PERCENT = 5
 
 _USED = [resource.sampled("used") for resource in MEASURED]
 _VALUES = [*_USED, *(resource.sampled("reserved") for resource in RESOURCES)]
-_SERIES = pl.struct(
-    "sample_key", "task", "device", "window_at"
-).hash()  # one task's device in one quarter hour
+_SERIES = ["sample_key", "task", "device", "window_at"]  # one task's device in one quarter hour
 _SLOTS = 2**20  # more than the milliseconds in a quarter hour
 COLUMNS = ["sample_key", "task", "device", "start_at", "end_at", *_VALUES]
 TOTALS = [
@@ -38,7 +37,8 @@ def summarise(samples: pl.DataFrame, span: Span, length_ms: int) -> pl.DataFrame
     parts = split(
         clip(samples.select(COLUMNS), Span(floor_to(span.start_at, QUARTER_MS), span.end_at)), QUARTER_MS
     )
-    parts = parts.select("sample_key", START, END, *_VALUES, series=_SERIES, quarter_at="window_at")
+    series = parts.select(_SERIES).hash_rows()
+    parts = parts.select("sample_key", START, END, *_VALUES, series=series, quarter_at="window_at")
     if len(suspects := _overlapping(parts)):
         suspect = (pl.col("series") // _SLOTS).is_in(suspects.implode())
         parts = pl.concat([parts.filter(~suspect), *_trimmed(parts.filter(suspect))])
@@ -71,9 +71,11 @@ def _overlapping(parts: pl.DataFrame) -> pl.Series:
     alternate unless two samples overlap. That is many times quicker than sorting the table.
     """
     line = pl.col("series") // _SLOTS * _SLOTS
-    start, end = ((line + (time - pl.col("quarter_at")).cast(pl.UInt64)).sort() for time in (START, END))
-    places = parts.select(start, end=end)
-    return places.filter(pl.col("series").shift(-1) < pl.col("end"))["series"].unique() // _SLOTS
+    starts, ends = (
+        np.sort(parts.select(line + (time - pl.col("quarter_at")).cast(pl.UInt64)).to_series())
+        for time in (START, END)
+    )
+    return pl.Series(starts[:-1][starts[1:] < ends[:-1]] // _SLOTS).unique()
 
 
 def _trimmed(parts: pl.DataFrame) -> Iterator[pl.DataFrame]:

@@ -27,6 +27,7 @@ class Rig:
         self.offsets = {"streams": defaultdict(int), "sink": defaultdict(int)}
         self.sent = {JOBS: [JOBS.empty()], SAMPLES: [SAMPLES.empty()]}
         self._sink = Sink(Topics(), store, self.publish, lambda fetched: fetched, self)
+        self._ports = Ports(Topics(), self, self.history, self.publish, lambda fetched: fetched, Windowing())
         self.restart()
 
     # The broker.
@@ -69,13 +70,13 @@ class Rig:
                 raise DeposedError
             self.offsets["streams"].update(offsets)
 
-        ports = Ports(Topics(), self, self.history, self.publish, lambda fetched: fetched, Windowing())
-        old, self.owner = getattr(self, "owner", None), (owner := Owner(0, ports, commit))
+        old, self.owner = getattr(self, "owner", None), (owner := Owner(0, self._ports, commit))
         return old
 
     def work(self, kinds=READ, count=None, owner=None):
         owner = owner or self.owner
-        owner.take([fetched for kind in kinds for fetched in self.fetch(kind, owner.offsets[kind], count)])
+        fetches = (fetched for kind in kinds for fetched in self.fetch(kind, owner.offsets[kind], count))
+        owner.take([self._ports.read(fetched) for fetched in fetches])
 
     def sink(self, kinds=(*INPUTS, *USAGE)):
         for kind in kinds:
