@@ -8,7 +8,7 @@ import polars as pl
 from jobmeter.schemas.frames import JOBS, SAMPLES
 from jobmeter.schemas.policy import Policy
 from jobmeter.schemas.topics import Position
-from jobmeter.schemas.units import DAY_MS, Span, floor_to
+from jobmeter.schemas.units import DAY_MS, Span
 from jobmeter.sinks import policies, retention, revocations
 from jobmeter.sinks.store import Store, portions, sql
 
@@ -25,10 +25,7 @@ class StoredHistory:
         return pl.concat([JOBS.empty(), *found])
 
     def samples_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame:
-        earliest_at = floor_to(span.start_at, DAY_MS)
-        found = self._query(
-            "samples", cluster=cluster, earliest_at=earliest_at, **span._asdict(), **upto._asdict()
-        )
+        found = self._query("samples", cluster=cluster, **span._asdict(), **upto._asdict())
         return found.cast({name: SAMPLES.columns[name] for name in found.columns})
 
     def event_counts(self, cluster: str, span: Span) -> pl.DataFrame:
@@ -36,14 +33,17 @@ class StoredHistory:
 
     def extents(self, cluster: str, source: str) -> pl.DataFrame:
         """Intervals that cover all the time that one source's events bear on."""
-        return self._query("extents_of_source", cluster=cluster, source=source)
+        return self._extents("extents_of_source", cluster=cluster, source=source)
 
     def extents_between(self, log: str, offsets: range) -> pl.DataFrame:
-        return self._query("extents_of_offsets", log=log, first=offsets.start, end=offsets.stop)
+        return self._extents("extents_of_offsets", log=log, first=offsets.start, end=offsets.stop)
+
+    def extents_stored_since(self, since_at: int) -> pl.DataFrame:
+        return self._extents("extents_stored_since", since_at=since_at)
 
     def all_extents(self) -> pl.DataFrame:
         """Intervals, with their `cluster`, that cover all stored events and windows."""
-        return self._query("extents")
+        return self._extents("extents_of_all")
 
     def summaries_in(self, cluster: str, span: Span) -> tuple[list[int], pl.DataFrame]:
         days = [
@@ -91,6 +91,9 @@ class StoredHistory:
     def _jobs(self, wanted: str, cluster: str, upto: Position, **parameters: object) -> pl.DataFrame:
         text = sql(__package__, wanted) + sql(__package__, "jobs")
         return self._store.query(text, cluster=cluster, **upto._asdict(), **parameters).cast(JOBS.columns)
+
+    def _extents(self, spans: str, **parameters: object) -> pl.DataFrame:
+        return self._store.query(sql(__package__, spans) + sql(__package__, "extents"), **parameters)
 
     def _query(self, name: str, **parameters: object) -> pl.DataFrame:
         return self._store.query(sql(__package__, name), **parameters)

@@ -7,11 +7,12 @@ from itertools import groupby
 import polars as pl
 
 from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.intervals import END, START, split
 from jobmeter.schemas.topics import EVERYTHING, Position
 from jobmeter.schemas.units import DAY_MS, MINUTE_MS, QUARTER_MS, Span, floor_to
 from jobmeter.streams.kernel import jobs, samples
 from jobmeter.streams.kernel.attribution import LEAD_MS, TRAIL_MS
-from jobmeter.streams.kernel.intervals import spans
+from jobmeter.streams.kernel.intervals import spans, stack
 from jobmeter.streams.kernel.windows import Windows, roll_up
 from jobmeter.streams.ports import History, Windowing
 from jobmeter.streams.revisions import Revisions
@@ -19,6 +20,7 @@ from jobmeter.streams.revisions import Revisions
 BLOCK_MS = 7 * DAY_MS
 CHUNK_SAMPLES = 2_000_000
 SAMPLES_A_JOB = 40  # in memory, with the rows that it gives
+SAMPLES_A_SUMMARY = 4
 
 log = logging.getLogger(__name__)
 
@@ -35,20 +37,29 @@ def chunks(history: History, cluster: str, block: Collection[int]) -> Iterator[S
     if not block:
         return
     whole = Span(min(block), max(block) + QUARTER_MS)
-    counts = {
-        at: ended * SAMPLES_A_JOB + sampled
-        for at, ended, sampled in history.event_counts(cluster, whole).iter_rows()
-    }
+    minutes = whole.end_at > policy.minutes_from(now_at())
+    loads = _loads(history.event_counts(cluster, whole), MINUTE_MS if minutes else QUARTER_MS)
     # With few events a long span costs little more than a short one, so fill the holes.
-    wanted = block if sum(counts.values()) > CHUNK_SAMPLES // 10 else range(*whole, QUARTER_MS)
-    for span in spans(wanted, DAY_MS if whole.end_at > policy.minutes_from(now_at()) else BLOCK_MS):
+    wanted = block if sum(loads.values()) > CHUNK_SAMPLES // 10 else range(*whole, QUARTER_MS)
+    for span in spans(wanted, DAY_MS if minutes else BLOCK_MS):
         start_at, load = span.start_at, 0
         for at in range(*span, QUARTER_MS):
             if load > CHUNK_SAMPLES:
                 yield Span(start_at, at)
                 start_at, load = at, 0
-            load += counts.get(at, 0)
+            load += loads.get(at, 0)
         yield Span(start_at, span.end_at)
+
+
+def _loads(counts: pl.DataFrame, length_ms: int) -> dict[int, int]:
+    """The memory that each quarter hour takes to compute, in samples: its events, and its window rows."""
+    jobs, owners = pl.col("jobs"), counts["owners"].max()
+    spread = pl.col("samples") + pl.col("sampled_ms") * SAMPLES_A_SUMMARY // length_ms
+    throughout = counts.select(START, END, jobs, load=spread * QUARTER_MS // (END - START))
+    once = counts.select(END, start_at=END - QUARTER_MS, jobs=jobs * 0, load=jobs * SAMPLES_A_JOB)
+    levels = stack(pl.concat([throughout, once], how="diagonal"), [], ["jobs", "load"])
+    load = pl.col("load") + jobs.clip(upper_bound=owners) * (QUARTER_MS // length_ms)
+    return dict(split(levels, QUARTER_MS).select("window_at", load).iter_rows())
 
 
 def recompute(

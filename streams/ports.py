@@ -28,7 +28,10 @@ class History(Protocol):
     def samples_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame: ...
 
     def event_counts(self, cluster: str, span: Span) -> pl.DataFrame:
-        """For each quarter hour: its start, the job records that end in it and the samples that start."""
+        """Intervals of whole quarter hours, with the `jobs` (records), `samples` and `sampled_ms` over each.
+
+        `owners` is about how many VCs, users and GPU models combine in all of `span`.
+        """
 
     def summaries_in(self, cluster: str, span: Span) -> tuple[list[int], pl.DataFrame]:
         """The days in `span` whose raw samples have expired, and the summaries that stand in for them."""

@@ -12,7 +12,7 @@ from jobmeter.services import open_store
 from jobmeter.settings import Settings
 from jobmeter.sinks import archive
 from jobmeter.sinks.history import StoredHistory
-from jobmeter.sinks.store import Store, sql
+from jobmeter.sinks.store import Store
 from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
@@ -39,7 +39,7 @@ def restore(settings: Settings, path: Path) -> None:
             _require_empty(store, f"restoring_{began_at}")
             follow("Restoring", archive.read(store, zipped))
             # The stream worker may not have reached the newest events when they were copied.
-            newest = store.query(sql("jobmeter.sinks", "extents_stored_since"), since_at=began_at - HOUR_MS)
+            newest = StoredHistory(store).extents_stored_since(began_at - HOUR_MS)
             for (cluster,), extents in newest.group_by("cluster"):
                 work = late.write_directly(
                     StoredHistory(store), cluster, quarters(reach(extents)), settings.windowing

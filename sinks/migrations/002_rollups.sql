@@ -8,6 +8,7 @@ CREATE TABLE IF NOT EXISTS user_windows (
     time DateTime('UTC') MATERIALIZED intDiv(start_at, 1000),
     revision Int64,
     closed Bool,
+    digest UInt64 DEFAULT 0 CODEC(ZSTD),  -- of a day's row: the quarter hours that it sums (sinks/days.py)
     records Nested(
         vc LowCardinality(String), user LowCardinality(String), gpu_model LowCardinality(String),
         gpu_held_milli_ms Int64, gpu_used_milli_ms Int64, gpu_covered_milli_ms Int64, gpu_idle_milli_ms Int64,
@@ -29,6 +30,7 @@ CREATE TABLE IF NOT EXISTS vc_windows (
     time DateTime('UTC') MATERIALIZED intDiv(start_at, 1000),
     revision Int64,
     closed Bool,
+    digest UInt64 DEFAULT 0 CODEC(ZSTD),  -- of a day's row: the quarter hours that it sums (sinks/days.py)
     cluster_gpu_peak_milli Int64,
     records Nested(
         vc LowCardinality(String),
@@ -52,6 +54,7 @@ CREATE TABLE IF NOT EXISTS allocation_windows (
     time DateTime('UTC') MATERIALIZED intDiv(start_at, 1000),
     revision Int64,
     closed Bool,
+    digest UInt64 DEFAULT 0 CODEC(ZSTD),  -- of a day's row: the quarter hours that it sums (sinks/days.py)
     records Nested(
         sample_key String, job_id String,
         vc LowCardinality(String), user LowCardinality(String), gpu_model LowCardinality(String),

@@ -1,9 +1,4 @@
+-- The whole hours that cover `spans`.
 SELECT DISTINCT
     cluster, intDiv(first_at, 3600000) * 3600000 AS start_at, (intDiv(last_at, 3600000) + 1) * 3600000 AS end_at
-FROM (
-    SELECT cluster, first_at, last_at FROM job_events
-    UNION ALL
-    SELECT cluster, quarter_at, max(end_at) FROM samples GROUP BY cluster, quarter_at
-    UNION ALL
-    SELECT cluster, start_at, start_at FROM vc_windows WHERE length_ms = 900000 AND notEmpty(records.vc)
-)
+FROM spans

@@ -1,7 +1,5 @@
 -- As extents_of_source, for the events at some offsets of one log.
-SELECT DISTINCT
-    cluster, intDiv(first_at, 3600000) * 3600000 AS start_at, (intDiv(last_at, 3600000) + 1) * 3600000 AS end_at
-FROM (
+WITH spans AS (
     SELECT cluster, first_at, last_at FROM job_events
     WHERE (cluster, job_id) IN (
         SELECT cluster, job_id FROM job_events WHERE log = {log:String} AND offset >= {first:Int64}

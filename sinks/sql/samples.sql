@@ -4,6 +4,7 @@ SELECT
     gpu_reserved_milli, cpu_reserved_milli, memory_reserved_mib
 FROM samples
 WHERE cluster = {cluster:String}
-    AND quarter_at >= {earliest_at:Int64} AND quarter_at < {end_at:Int64} AND end_at > {start_at:Int64}
+    AND quarter_at >= intDiv({start_at:Int64}, 86400000) * 86400000 AND quarter_at < {end_at:Int64}
+    AND end_at > {start_at:Int64}
     AND source NOT IN (SELECT source FROM revocations WHERE cluster = {cluster:String})
     AND (log != {log:String} OR offset < {offset:Int64})
