@@ -1,19 +1,29 @@
-"""The keys of a Slurm job and of its runs. Every source that knows the job must arrive at the same ones."""
+"""The keys of a Slurm job and of its runs. Every source that knows the job must arrive at the same ones.
+
+A source works with a key for each submission, `ID@SECOND`, and sends the bare id. Which submissions are one
+job is for `streams/kernel/reuse.py` to say, since only it has every source's records.
+"""
 
 import polars as pl
 
 from jobmeter.schemas.units import SECOND_MS
 
-
-def year_of(submitted_at: pl.Expr) -> pl.Expr:
-    return submitted_at.clip(0, 2**42).cast(pl.Datetime("ms")).dt.year()
+_SUBMISSION = r"^(\d+(?:_\d+)?)(?:\+\d+)?@\d+$"  # the parts of a heterogeneous job, 7+0 and 7+1, are one job
 
 
-def job_key(slurm_id: pl.Expr, user: pl.Expr, submitted_at: pl.Expr) -> pl.Expr:
-    """The parts of a heterogeneous job, `7+0` and `7+1`, are one job."""
-    return pl.format("{}/{}/{}", slurm_id.str.replace(r"\+\d+$", ""), user, year_of(submitted_at))
+def key(given_id: pl.Expr, at: pl.Expr) -> pl.Expr:
+    """Of a submission or a run, by when it began. Null without that time."""
+    return pl.format("{}@{}", given_id, at // SECOND_MS)
 
 
-def run_key(slurm_id: pl.Expr, started_at: pl.Expr) -> pl.Expr:
-    """Empty for a job that has not started."""
-    return pl.format("{}@{}", slurm_id, started_at // SECOND_MS).fill_null("")
+def as_sent(records: pl.DataFrame, rough: pl.Expr | None = None) -> pl.DataFrame:
+    """Records that are keyed by submission, under their bare ids. `rough` is true where seconds are lost."""
+    job, allocation = pl.col("job_id"), pl.col("allocation_id")
+    bare = job.str.extract(_SUBMISSION)
+    # What never ran needs a key too, or one submission's record would replace another's.
+    own = pl.when(allocation == "").then(job + "?").otherwise(allocation)
+    if rough is not None:
+        own = pl.when(rough).then(own + "~").otherwise(own)
+    return records.with_columns(
+        job_id=pl.coalesce(bare, job), allocation_id=pl.when(bare.is_null()).then(allocation).otherwise(own)
+    )

@@ -11,7 +11,7 @@ from jobmeter.schemas.frames import CAPACITY, JOBS, SAMPLES, Kind
 from jobmeter.schemas.intervals import START
 from jobmeter.schemas.limits import FIRST_AT
 from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS
-from jobmeter.sinks.store import Store, portions, sql
+from jobmeter.sinks.store import Store, sql
 
 _BUCKET_MS = {JOBS: HOUR_MS, SAMPLES: MINUTE_MS, CAPACITY: DAY_MS}
 _PLACED_AT = {JOBS: pl.coalesce("submitted_at", FIRST_AT), SAMPLES: START, CAPACITY: pl.col("since")}
@@ -28,18 +28,16 @@ def counts(store: Store, kind: Kind, cluster: str, buckets: Sequence[int]) -> pl
 
 
 def records(store: Store, kind: Kind, cluster: str, buckets: Sequence[int]) -> pl.DataFrame:
+    """With their `source`."""
     if not buckets:
-        return kind.empty()
+        return kind.empty().with_columns(source=pl.lit(""))
     found = _query(store, "known_records", kind, cluster, buckets, buckets=buckets)
-    return found.select(kind.columns.names()).cast(kind.columns)
+    return found.select(*kind.columns, pl.col("source").cast(pl.String)).cast(kind.columns)
 
 
-def runs(store: Store, cluster: str, job_ids: Sequence[str]) -> pl.DataFrame:
-    """The keys and times of these jobs' records, whenever they were submitted."""
-    none = JOBS.empty().select("job_id", "allocation_id", "submitted_at", "ended_at", "finished_at")
-    text = sql(__package__, "known_runs")
-    found = (store.query(text, cluster=cluster, job_ids=some) for some in portions(job_ids))
-    return pl.concat([none, *(part.cast(none.schema) for part in found if part.height)])
+def through(store: Store, cluster: str, source: str) -> int:
+    """The latest mark of a live source, or 0."""
+    return int(store.query(sql(__package__, "known_through"), cluster=cluster, source=source).item())
 
 
 def are_new(kind: Kind, incoming: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:

@@ -15,7 +15,7 @@ from jobmeter.schemas.intervals import END, START, clip
 from jobmeter.schemas.limits import FIRST_AT, LAST_AT
 from jobmeter.schemas.policy import Rule
 from jobmeter.schemas.units import HOUR_MS, MINUTE_MS, QUARTER_MS, Span, floor_to
-from jobmeter.streams.kernel import counters, jobs, samples
+from jobmeter.streams.kernel import counters, jobs, reuse, samples
 from jobmeter.streams.kernel.attribution import TRAIL_MS
 from jobmeter.streams.kernel.changes import changed_quarters
 from jobmeter.streams.kernel.intervals import quarters, spans
@@ -46,7 +46,7 @@ class Ledger:
 
     def add_jobs(self, records: pl.DataFrame, recalled: pl.DataFrame) -> pl.DataFrame:
         """Apply new records, given those `recalled` of the unknown jobs. Returns the jobs they describe."""
-        touched = _JOB.is_in(records["job_id"].unique().implode())
+        touched = reuse.among(records["job_id"].unique(), self._resolved.records)
         before = self._resolved.where(touched)
         if recalled.height:
             before = before.plus(self._resolve(recalled))

@@ -16,13 +16,15 @@ import polars as pl
 from jobmeter.commands.import_tally import Fate, Tally
 from jobmeter.commands.terminal import follow
 from jobmeter.console import printable
-from jobmeter.producers.importers import table_keys
-from jobmeter.producers.importers.reading import Batch, Options, open_input, refusing
+from jobmeter.producers.collectors.slurm_settings import SlurmSource
+from jobmeter.producers.collectors.source import Source
+from jobmeter.producers.importers import overlaps
+from jobmeter.producers.importers.reading import Batch, Keys, Options, open_input, refusing
 from jobmeter.producers.importers.staging import Staging
 from jobmeter.schemas import limits
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
-from jobmeter.schemas.frames import SAMPLES, Kind, Poll
+from jobmeter.schemas.frames import JOBS, SAMPLES, Kind, Poll
 from jobmeter.schemas.intervals import split
 from jobmeter.schemas.units import DAY_MS
 from jobmeter.services import adopt_policy, open_store
@@ -37,7 +39,7 @@ from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
 
-_NAMES = pl.col("^(vc|user|account|job_id)$")  # a Slurm job's key holds its user
+_NAMES = pl.col("^(vc|user|account|job_id)$")
 _KEYS = ["cluster", "job_id", "sample_key", "vc", "user", "queue", "namespace", "account"]
 
 
@@ -52,7 +54,8 @@ class Import:
     notes: list[str] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)
     """What the source is called in each cluster."""
-    loose_keys: bool = False
+    live: Sequence[Source] = ()
+    keys: Keys = Keys.FINAL
     tasks: int = 0
 
     def stage(self, batch: Batch) -> None:
@@ -60,7 +63,7 @@ class Import:
         kind, given = batch.kind, batch.records
         self.tally.place = batch.place
         self.tally.skipped += batch.skipped
-        self.loose_keys |= batch.loose_keys
+        self.keys = max(self.keys, batch.keys)
         if given.is_empty():
             return
         stated = given["cluster"] if "cluster" in given.columns else pl.lit("")
@@ -107,9 +110,13 @@ class Import:
         if kind == SAMPLES:
             records, expired = refuse_expired(store, cluster, records)
             self.tally.refuse(expired)
-        elif self.loose_keys:
-            records, tasks = table_keys.settle(records, before, partial(known.runs, store, cluster))
+        elif kind == JOBS:
+            collectors = list(_collectors(store, self.live, cluster)) if self.keys else []
+            records, collected, tasks = overlaps.settle(records, before, self.keys, collectors)
             self.tasks += tasks
+            self.tally.mark(collected, Fate.KNOWN)
+            self.tally.refuse(records.drop_nulls("reason"))
+            records = records.filter(pl.col("reason").is_null()).drop("reason")
         new = known.are_new(kind, records, before)
         self.tally.mark(records["line"].filter(~new), Fate.KNOWN)
         self.tally.mark(records["line"].filter(new), Fate.NEW)
@@ -124,6 +131,16 @@ class Import:
             yield f"  Stored in the cluster {cluster!r} as the source {source}."
 
 
+def _collectors(store: Store, sources: Sequence[Source], cluster: str) -> Iterator[overlaps.Collector]:
+    for source in sources:
+        if source.cluster == cluster and source.type not in ("yarn", "prometheus"):
+            first_at = (
+                now_at() - round(source.history_days * DAY_MS) if isinstance(source, SlurmSource) else 0
+            )
+            reads_from = known.through(store, cluster, source.source) or first_at
+            yield overlaps.Collector(source.source, isinstance(source, SlurmSource), reads_from)
+
+
 def import_files(settings: Settings, paths: Sequence[Path], options: Options, via_kafka: bool) -> None:
     stated = pl.col("cluster").fill_null("").replace("", options.format)
     cluster = pl.lit(options.cluster) if options.cluster else stated
@@ -131,7 +148,9 @@ def import_files(settings: Settings, paths: Sequence[Path], options: Options, vi
     with tempfile.TemporaryFile() as disk:
         for path in paths:
             with open_input(path, options) as file:
-                one = Import(file.source, Tally(file.name), Staging(disk), cluster, file.notes)
+                one = Import(
+                    file.source, Tally(file.name), Staging(disk), cluster, file.notes, live=settings.sources
+                )
                 follow("Reading", (file.share_read for _ in map(one.stage, file.batches())))
                 if file.times.zone_assumed:
                     one.notes.append(f"Times without a zone were read as {options.timezone}; see --timezone.")
@@ -172,11 +191,6 @@ def _publish(settings: Settings, imports: Sequence[Import]) -> None:
     with open_pipeline(settings) as pipeline:
         publisher = pipeline.kafka.publisher()
 
-        def send(one: Import, poll: Poll) -> None:
-            publisher.send([poll])
-            if one.loose_keys:
-                pipeline.drain()  # a later chunk may reuse an id of this one
-
         for one in imports:
-            follow("Publishing", one.deliver(pipeline.store, partial(send, one)))
+            follow("Publishing", one.deliver(pipeline.store, lambda poll: publisher.send([poll])))
             pipeline.drain()  # the next input is compared with this one

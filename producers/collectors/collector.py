@@ -1,6 +1,6 @@
 """What a collector is. Timing, retries, memory and delivery are the loop's work, not a collector's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Protocol
@@ -33,6 +33,8 @@ class Seen:
     """True if there is more of the past to fetch, so that the next poll should follow at once."""
     notes: Sequence[str] = ()
     """What reports will lack and how to mend it. `jobmeter check` shows them; the loop logs each once."""
+    as_sent: Callable[[pl.DataFrame], pl.DataFrame] = lambda jobs: jobs
+    """Gives job records their final keys, after they have been compared with the last poll's."""
 
 
 class Collector(Protocol):

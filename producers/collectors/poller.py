@@ -44,7 +44,7 @@ class Poller:
         jobs, capacity, news = before.jobs, before.capacity, {}
         if seen.jobs is not None:
             jobs = sightings.dated_jobs(before.jobs, seen.jobs)
-            news[JOBS] = sightings.job_news(before.jobs, jobs)
+            news[JOBS] = seen.as_sent(sightings.job_news(before.jobs, jobs))
         if seen.samples is not None:
             news[SAMPLES] = seen.samples
         if seen.capacity is not None:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import polars as pl
 
+from jobmeter.producers import slurm_keys
 from jobmeter.producers.collectors import readings, slurm_capacity, slurm_events
 from jobmeter.producers.collectors.collector import Collector, Cursor, Seen
 from jobmeter.producers.collectors.slurm_settings import SlurmSource
@@ -87,6 +88,7 @@ class _Slurm:
             complete_through=until_at if behind else None,
             behind=behind,
             notes=list(self._notes(jobs, lost)),
+            as_sent=slurm_keys.as_sent,
         )
 
     def close(self) -> None:

@@ -1,8 +1,7 @@
 """From sacct's rows to events, for polls and files alike.
 
-A key depends on its own row alone, so every range of time gives the same one. Slurm reuses ids and gives
-each requeued run a new Submit, so a job's key is its id, its user and the year of Submit. A run's key is
-its id and Start.
+A key depends on its own row alone, so every range of time gives the same one. A job's is that of its
+submission, until `slurm_keys.as_sent`.
 """
 
 from collections.abc import Iterator
@@ -10,8 +9,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from jobmeter.producers import slurm_keys
 from jobmeter.producers.collectors import slurm_fields as fields
-from jobmeter.producers.slurm_keys import job_key, run_key, year_of
 from jobmeter.schemas.limits import MAX_SAMPLE_MS, MAX_TEXT_BYTES, first_reason
 from jobmeter.schemas.units import CPU, DAY_MS, GPU, MEMORY, MINUTE_MS, SECOND_MS
 
@@ -187,14 +186,12 @@ def _tasks(runs: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def _jobs(runs: pl.DataFrame, now_at: int | None) -> pl.DataFrame:
     began_at = pl.coalesce("submit", "start", "eligible", "end")
     run_outcomes, outcomes = ({state: ends[at] for state, ends in _ENDS.items()} for at in (0, 1))
-    # A run that a node's failure or a preemption ended may be followed by another.
-    last = began_at == began_at.max().over("id", "user", year_of(began_at))
-    finished = _END.is_not_null() & last & ~_STATE.is_in(_GOES_ON).fill_null(False)
+    finished = _END.is_not_null() & ~_STATE.is_in(_GOES_ON).fill_null(False)
     labels = pl.concat_list(pl.format("qos={}", "qos"), pl.format("wckey={}", "wckey")).list.drop_nulls()
     runs = runs.with_columns(
         pl.col("user", "account").fill_null(""),
-        job_id=job_key(_ID, pl.col("user").fill_null(""), began_at),
-        allocation_id=run_key(_ID, _START),
+        job_id=slurm_keys.key(_ID, began_at),
+        allocation_id=slurm_keys.key(_ID, _START).fill_null(""),
         event=pl.when(_END.is_not_null())
         .then(pl.lit("finished"))
         .when(_START.is_not_null())

@@ -25,8 +25,8 @@ _LIKENESSES = [
 ]
 
 
-def tell_apart(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFrame, int]:
-    """Give each task its own ids, and count the tasks. Both tables must have all rows of their keys."""
+def tell_apart(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """Give each task its own ids, and list their places. Both tables must have all rows of their keys."""
     rows = records.with_row_index("row").select("row", *_TRAITS, key="job_id")
     known = (
         stored.with_columns(key=pl.col("job_id").str.replace(r"#\d+$", ""))
@@ -39,7 +39,7 @@ def tell_apart(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFram
     )
     rows = rows.join(_arrays(rows, known), on="key", how="semi").sort("key", *_TRAITS, "row")
     if rows.is_empty():
-        return records, 0
+        return records, rows["row"]
     highest = known.group_by("key").agg(pl.col("number").max())
     known = known.sort("key", *_TRAITS, "number")
     numbered = []
@@ -63,7 +63,7 @@ def tell_apart(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFram
         .join(suffixes, on="row", how="left", maintain_order="left")
         .with_columns(pl.when(ids != "").then(ids + pl.col("suffix").fill_null("")).otherwise(ids))
         .drop("row", "suffix")
-    ), tasks.height
+    ), tasks["row"]
 
 
 def _arrays(rows: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from jobmeter.producers import slurm_keys
 from jobmeter.producers.collectors import slurm_events
-from jobmeter.producers.importers import sacct_json, sacct_text
-from jobmeter.producers.importers.reading import Batch, InputFile
+from jobmeter.producers.importers import sacct_json, sacct_text, table_keys
+from jobmeter.producers.importers.reading import Batch, InputFile, Keys
 from jobmeter.schemas.frames import JOBS, SAMPLES
 
 
@@ -22,7 +23,10 @@ def read(file: InputFile) -> Iterator[Batch]:
             rows = _with_times(file, rows)
             for jobs, samples in slurm_events.events(rows):
                 runaways += jobs.filter("estimated", pl.col("outcome").is_null()).height
-                yield Batch(JOBS, jobs, place=place)
+                if "jobid" in table.columns:
+                    yield Batch(JOBS, slurm_keys.as_sent(jobs, table_keys.ROUGH), place=place)
+                else:
+                    yield Batch(JOBS, jobs, place=place, keys=Keys.RAW)
                 yield Batch(SAMPLES, samples, place=place)
     if runaways:
         file.note(

@@ -111,8 +111,6 @@ def _check(file: InputFile, names: Sequence[str]) -> None:
         file.note("It has no AllocTRES field, so its jobs hold no GPUs.")
     if "submit" not in names:
         file.note("It has no Submit field, so each job counts as submitted when it started, with no wait.")
-    if not {"jobid", "user", "submit"} <= set(names):
-        file.note("Jobs are known by JobID, User and Submit. Without all three, overlaps may count twice.")
 
 
 def _joined(blocks: Iterable[pl.DataFrame], names: Sequence[str]) -> Iterator[pl.DataFrame]:

@@ -7,12 +7,12 @@ from itertools import chain
 import polars as pl
 
 from jobmeter.producers.importers import quotas
-from jobmeter.producers.importers.delimited import IS_TOTAL
+from jobmeter.producers.importers.delimited import IS_TOTAL, plain
 from jobmeter.producers.importers.headings import MOMENTS, NAMES, RESOURCES, Headings
 from jobmeter.producers.importers.numbers import Numbers, whole
-from jobmeter.producers.importers.reading import Batch, InputFile, fault, refusing
+from jobmeter.producers.importers.reading import Batch, InputFile, Keys, fault, refusing
 from jobmeter.producers.importers.states import meanings
-from jobmeter.producers.importers.table_keys import first_keys
+from jobmeter.producers.importers.table_keys import with_first_keys
 from jobmeter.producers.importers.tables import read_table
 from jobmeter.schemas.frames import JOBS
 
@@ -31,12 +31,13 @@ def read(file: InputFile) -> Iterator[Batch]:
         return
     first = next(table.blocks, None)
     _choose_columns(file, headings, first)
+    keys = Keys.RAW if plain(headings.found["job_id"].name) == "jobidraw" else Keys.LOOSE
     for block in chain([] if first is None else [first], table.blocks):
         rows = _parse(file, headings, numbers, headings.take(block))
         timeless = rows.select(pl.coalesce(MOMENTS).is_null()).to_series()
         totals = block.filter(timeless).filter(IS_TOTAL)["line"]
         records = _records(rows.filter(~pl.col("line").is_in(totals.implode())))
-        yield Batch(JOBS, records, len(totals), table.place, loose_keys="attempt" not in headings.found)
+        yield Batch(JOBS, records, len(totals), table.place, keys)
 
 
 def _choose_columns(file: InputFile, headings: Headings, first: pl.DataFrame | None) -> None:
@@ -97,6 +98,7 @@ def _parse(file: InputFile, headings: Headings, numbers: Numbers, rows: pl.DataF
         started = pl.coalesce(pl.col("submitted") + wait, pl.col("ended") - duration)
     return rows.with_columns(
         state=meanings(file, rows["state"]),
+        may_rerun=pl.col("state").str.contains("(?i)^(node.?fail|nf$|preempted)").fill_null(False),
         started=started,
         ended=pl.coalesce("ended", started + duration),
     )
@@ -124,11 +126,15 @@ def _records(rows: pl.DataFrame) -> pl.DataFrame:
     )
     requeued = state.eq_missing("requeued")  # the run is over, and the job waits again
     outcome = pl.when(over & ~requeued).then(state)
+    # Without its submission, a row that starts as another ends must not pass for that one's requeue.
+    alone = submitted.is_null() & ~requeued & ~col("may_rerun") & ~number.str.contains("+", literal=True)
+    attempt = pl.coalesce(col("attempt").str.strip_suffix(".0"), pl.when(alone).then(pl.lit("1")))
     records = rows.select(
         "line",
         "reason",
         col(_TEXTS).fill_null(""),
         has_attempts=col("attempt").is_not_null(),
+        labels=pl.concat_list(pl.format("attempt={}", attempt)).list.drop_nulls(),
         event=pl.when(over)
         .then(pl.lit("finished"))
         .when(started.is_null())
@@ -151,4 +157,4 @@ def _records(rows: pl.DataFrame) -> pl.DataFrame:
             for name, amount in RESOURCES.items()
         },
     )
-    return records.with_columns(**first_keys(col("sample_key"), col("has_attempts")))
+    return with_first_keys(records, col("sample_key"), col("has_attempts"))

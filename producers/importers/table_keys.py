@@ -1,85 +1,88 @@
 """A table's keys. Where they can be, they are the scheduler's, so that either may come first.
 
-A YARN application's id is its key. Any other row starts out as `ID@SUBMISSION`, and `settle` gives it
-Slurm's key if it has a numeric id and a user. That key holds only the year of submission, so it goes to one
-job: another that reuses the id within the year stays `ID@SUBMISSION`, as do an array's further tasks.
+A YARN application's id is its key. Any other row starts out as `ID@SUBMISSION`. In `settle` it takes the keys
+of the stored job that it is, or else Slurm's if its id is a number. An array's further tasks keep their own.
 """
-
-from collections.abc import Callable, Sequence
 
 import polars as pl
 
 from jobmeter.producers import slurm_keys
-from jobmeter.producers.collectors.slurm_fields import JOB_ID
 from jobmeter.producers.importers.identity import tell_apart
-from jobmeter.schemas.units import SECOND_MS
+from jobmeter.schemas.units import MINUTE_MS, SECOND_MS
 
-Runs = Callable[[Sequence[str]], pl.DataFrame]
-"""Looks up the stored records of some jobs."""
-
-_JOB, _USER, _SUBMITTED = pl.col("job_id"), pl.col("user"), pl.col("submitted_at")
+_JOB, _ALLOCATION, _SUBMITTED = pl.col("job_id"), pl.col("allocation_id"), pl.col("submitted_at")
+_TIMES = pl.col("submitted_at", "started_at", "ended_at", "finished_at")
 _LOOSE = _JOB.str.contains(r"@\d+(#\d+)?$")
-_REQUEUED = pl.col("ended_at").is_not_null() & pl.col("finished_at").is_null()
+ROUGH = pl.all_horizontal((_TIMES % MINUTE_MS == 0).fill_null(True))
+"""True for a row whose times may have lost their seconds."""
 
 
-def first_keys(given_id: pl.Expr, has_attempts: pl.Expr) -> dict[str, pl.Expr]:
-    """`job_id` and `allocation_id`, from a row's own `user`, `submitted_at` and `started_at`."""
+def with_first_keys(rows: pl.DataFrame, given_id: pl.Expr, has_attempts: pl.Expr) -> pl.DataFrame:
+    """Add `job_id` and `allocation_id`. Those of attempts are final, since they are no tasks."""
     application = given_id.str.contains(r"^application_\d+_\d+$")
-    started_at = pl.col("started_at")
-    return {
-        "job_id": pl.when(application)
-        .then(given_id)
-        .when(has_attempts)
-        .then(pl.coalesce(_slurm_key(given_id), given_id))
-        .otherwise(_loose_key(given_id)),
-        "allocation_id": pl.when(application & ~has_attempts & started_at.is_not_null())
-        .then(given_id)
-        .otherwise(slurm_keys.run_key(given_id, started_at)),
-    }
+    run = slurm_keys.key(given_id, pl.col("started_at"))
+    own = application | (has_attempts & ~given_id.str.contains(r"^\d+([_+]\d+)?$"))
+    # YARN bills all attempts as one allocation, to which these give way.
+    of_application = pl.when(has_attempts).then(run + "~").when(run.is_not_null()).then(given_id)
+    rows = rows.with_columns(
+        job_id=pl.when(own).then(given_id).otherwise(slurm_keys.key(given_id, _SUBMITTED)),
+        allocation_id=pl.when(application).then(of_application).otherwise(run).fill_null(""),
+    )
+    return pl.concat([rows.filter(~has_attempts), slurm_keys.as_sent(rows.filter(has_attempts), ROUGH)])
 
 
-def settle(records: pl.DataFrame, stored: pl.DataFrame, runs: Runs) -> tuple[pl.DataFrame, int]:
-    """The records with their final keys, and how many are tasks. `stored` has those submitted with them."""
-    part = pl.col("allocation_id").str.extract(r"^(\d+\+\d+)@")  # of a heterogeneous job
-    their_id = pl.coalesce(part, _JOB.str.extract("^([^/@]*)"))
-    stored = stored.with_columns(key=_JOB, job_id=pl.when(_LOOSE).then(_JOB).otherwise(_loose_key(their_id)))
-    rows, tasks = tell_apart(records.filter(_LOOSE), stored.drop("key"))
-    rows = _claim(_recognise(rows, stored), runs)
-    return pl.concat([rows.select(records.columns), records.filter(~_LOOSE)]), tasks
+def settle(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The records with their final keys, and the lines of tasks. `stored` has those submitted with them."""
+    rows = records.filter(_LOOSE)
+    stored = _as_rows(stored, rows)
+    rows, tasks = tell_apart(rows, stored.drop("key"))
+    tasks, rows = rows["line"].gather(tasks), _recognise(rows, stored)
+    known = rows.filter(pl.col("key").is_not_null()).with_columns(job_id="key")
+    new = rows.filter(pl.col("key").is_null())
+    # Under the bare id, two submissions that started together would be one run.
+    clash = (_ALLOCATION != "") & (_SUBMITTED.min().over(_ALLOCATION) < _SUBMITTED)
+    parts = known, slurm_keys.as_sent(new.filter(~clash), ROUGH), new.filter(clash), records.filter(~_LOOSE)
+    # Of two records of the same end, the scheduler's own is to win.
+    yields = pl.coalesce("ended_at", "finished_at") > _SUBMITTED
+    earlier = pl.col("observed_at") - yields.fill_null(False).cast(pl.Int64)
+    return pl.concat(part.select(records.columns) for part in parts).with_columns(earlier), tasks
+
+
+def _as_rows(stored: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Stored records under the `job_id` that this table would give them. Their own is the `key`."""
+    if rows.select(ROUGH.all()).item():
+        stored = stored.with_columns(_TIMES // MINUTE_MS * MINUTE_MS)
+    part = _ALLOCATION.str.extract(r"^(\d+\+\d+)@")  # of a heterogeneous job
+    usual = pl.when(_LOOSE).then(_JOB).otherwise(slurm_keys.key(pl.coalesce(part, _JOB), _SUBMITTED))
+    stored = stored.with_columns(key=_JOB, job_id=usual)
+    listed = rows["job_id"].implode()
+    task = pl.col("key").str.contains(r"^\d+_\d+$") & ~_JOB.is_in(listed)
+    if not stored.select(task.any()).item():
+        return stored
+    # A table may know Slurm's task 7_3 by its JobIDRaw, or as one of the rows that share the id 7.
+    array = slurm_keys.key(_JOB.str.extract(r"^(\d+)"), _SUBMITTED)
+    raw = slurm_keys.key(pl.col("sample_key"), _SUBMITTED)
+    stored = stored.with_columns(
+        task=task, array=array, raw=pl.when(raw.is_in(listed), raw != array).then(raw)
+    )
+    highest = _JOB.str.extract(r"#(\d{1,9})$").cast(pl.Int64).max().over("array").fill_null(1)
+    numbered = pl.format("{}#{}", "array", highest + pl.col("key").rank("dense").over("array"))
+    alias = pl.coalesce(pl.col("raw").max().over("job_id"), numbered)
+    return stored.with_columns(job_id=pl.when("task").then(alias).otherwise(_JOB)).drop(
+        "task", "array", "raw"
+    )
 
 
 def _recognise(rows: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
     """Add the `key` of each job that is stored already, from whatever source, and take its runs' keys."""
-    start = pl.col("started_at") // SECOND_MS
+    start = (pl.col("started_at") // SECOND_MS).fill_null(0)
     jobs = stored.group_by("job_id").agg(pl.col("key").min())
     runs = stored.group_by("job_id", start=start).agg(pl.col("allocation_id", "sample_key").min())
-    rows = rows.with_columns(start=start).update(runs, on=["job_id", "start"])
-    return rows.join(jobs, on="job_id", how="left", maintain_order="left")
-
-
-def _claim(rows: pl.DataFrame, runs: Runs) -> pl.DataFrame:
-    """A new job gets Slurm's key unless another submission has it. A requeued run keeps it from nobody."""
-    wanted = pl.col("wanted")
-    slurm_key = _slurm_key(_JOB.str.extract(r"^(.*)@\d+$"))
-    rows = rows.with_columns(wanted=pl.when(pl.col("key").is_null()).then(slurm_key))
-    held = runs(rows["wanted"].drop_nulls().unique().sort().to_list()).rename({"job_id": "wanted"})
-    same_runs = held.filter(pl.col("allocation_id") != "").select("wanted", "allocation_id", same=True)
-    taken = wanted.is_in(held.filter(~_REQUEUED)["wanted"].implode())
-    first = pl.when(~_REQUEUED).then(_SUBMITTED).min().over(wanted) == _SUBMITTED
-    return (
-        rows.join(same_runs.unique(), on=["wanted", "allocation_id"], how="left", maintain_order="left")
-        .with_columns(entitled=pl.col("same") | _REQUEUED | (first & ~taken))
-        .with_columns(
-            job_id=pl.coalesce("key", pl.when(pl.col("entitled").any().over(_JOB)).then(wanted), _JOB)
-        )
-    )
-
-
-def _loose_key(given_id: pl.Expr) -> pl.Expr:
-    return pl.format("{}@{}", given_id, _SUBMITTED // SECOND_MS)
-
-
-def _slurm_key(given_id: pl.Expr) -> pl.Expr:
-    """Null for a row that cannot be Slurm's, or lacks a part of its key."""
-    fits = given_id.str.contains(f"^{JOB_ID}$") & (_USER != "")
-    return pl.when(fits).then(slurm_keys.job_key(given_id, _USER, _SUBMITTED))
+    rows = rows.join(jobs, on="job_id", how="left", maintain_order="left").with_columns(start=start)
+    # A run that is not stored yet gets the key that Slurm would give it.
+    number = pl.col("key").str.extract(r"^\d+(?:_\d+)?$", 0)
+    ours = pl.when(number.str.contains("_")).then(number).otherwise(_JOB.str.extract("^[^@]*", 0))
+    run = pl.coalesce(slurm_keys.key(ours, pl.col("started_at")), slurm_keys.key(ours, _SUBMITTED) + "?")
+    run = pl.when(ROUGH).then(run + "~").otherwise(run)
+    rows = rows.with_columns(allocation_id=pl.when(number.is_null()).then(_ALLOCATION).otherwise(run))
+    return rows.update(runs, on=["job_id", "start"])

@@ -10,7 +10,7 @@ from jobmeter.schemas.intervals import END, START
 from jobmeter.schemas.limits import FIRST_AT
 from jobmeter.schemas.policy import Rule
 from jobmeter.schemas.units import RESOURCES
-from jobmeter.streams.kernel import counters
+from jobmeter.streams.kernel import counters, reuse
 from jobmeter.streams.kernel.attribution import OWNER, attribute
 
 AMOUNTS = [resource.amount for resource in RESOURCES]
@@ -35,6 +35,9 @@ class Resolved(NamedTuple):
     """Intervals of constant amounts, each within a tenure. They may overlap, and then they add up."""
 
     def where(self, predicate: pl.Expr) -> "Resolved":
+        """Jobs that share a number stay together, since their records do."""
+        if reuse.possible_ids(self.records).height:
+            predicate = reuse.among(self.jobs.filter(predicate)["job_id"], self.records)
         return Resolved(*(table.filter(predicate) for table in self))
 
     def plus(self, other: "Resolved") -> "Resolved":
@@ -48,7 +51,7 @@ def resolve(records: pl.DataFrame, rules: Sequence[Rule] = ()) -> Resolved:
     since = pl.col("since").fill_null(0)
     stands = _LAST | (since < since.cum_min(reverse=True).over(_ALLOCATION).shift(-1))
     kept = ranked.with_columns(stands=stands).filter(pl.col("stands") | counters.IS_READING)
-    standing = attribute(kept.filter("stands"), rules)
+    standing = attribute(reuse.separate(kept.filter("stands")), rules)
     winners = standing.filter(_LAST)
     readings = kept.filter(counters.IS_READING)
     segments = _segments(standing, winners, readings)
@@ -158,4 +161,9 @@ def describe(resolved: Resolved) -> pl.DataFrame:
         .group_by("job_id")
         .agg(tenures=pl.struct(pl.exclude("job_id", "tenure_at", "held_from", "held_until")))
     )
-    return resolved.jobs.join(tenures, on="job_id", how="left").with_columns(pl.col("tenures").fill_null([]))
+    jobs = resolved.jobs.join(tenures, on="job_id", how="left").with_columns(revoked=False)
+    # Two jobs under one number become one when the run between them arrives.
+    gone = reuse.possible_ids(resolved.records).drop("given").join(jobs, on="job_id", how="anti")
+    gone = gone.with_columns(name=pl.lit(""), vc=pl.lit(""), user=pl.lit(""), first_at=0, observed_at=0)
+    both = pl.concat([jobs, gone.with_columns(estimated=False, revoked=True)], how="diagonal_relaxed")
+    return both.with_columns(pl.col("tenures").fill_null([]))

@@ -12,7 +12,7 @@ import pytest
 from jobmeter.commands import importing
 from jobmeter.producers.importers import reading, staging
 from jobmeter.sinks.retention import SEALED
-from tests.events import at, gpu_sample, jobs, load, run, sighting
+from tests.events import at, gpu_sample, run
 from tests.imports import report, totals, write
 from tests.producers.collectors.fakes import Server
 
@@ -111,72 +111,30 @@ def test_shuffled_files_in_small_chunks_count_each_job_once(jobmeter, monkeypatc
     assert (counts(done), totals(jobmeter)) == ([(60, 60, 0, 0), (51, 30, 21, 0)], (90, 180))
 
 
-def test_a_table_that_overlaps_a_collector_counts_the_job_once(jobmeter, store):
-    submitted, started = at("2025-03-01 09:00"), at("2025-03-01 10:00")
-    seen = sighting("1/ada/2025", started, started + 60_000, submitted_at=submitted)
-    load(store, jobs(seen | {"allocation_id": f"1@{started // 1000}"}))
-    jobmeter("import", table("jobs.csv", row(1), row(2)), "--format", "csv", "--cluster", "c")
-    assert totals(jobmeter) == (2, 4)
+def test_rows_wait_for_a_collector_that_has_yet_to_poll(jobmeter):
+    write("jobmeter.toml", '[[sources]]\ntype = "nomad"\ncluster = "c"\nurl = "http://127.0.0.1:1"\n')
+    done = jobmeter("import", table("jobs.csv", row(1)), "--format", "csv", "--cluster", "c")
+    assert (counts(done), "source nomad may yet send" in done.stderr) == ([(1, 0, 0, 1)], True)
 
 
-SLURM_FIELDS = "JobID,JobIDRaw,User,Account,State,Submit,Start,End,NCPUS"
-SLURM_ROWS = [
-    "1,1,ada,vision,COMPLETED,1 09,1 10,1 12,1",
-    "1,1,bo,vision,COMPLETED,9 09,9 10,9 12,1",
-    "2_0,3,ada,vision,COMPLETED,1 09,1 10,1 12,1",
-    "2_1,2,ada,vision,FAILED,1 09,1 10,1 12,1",
-    "4,4,ada,vision,REQUEUED,1 09,1 10,1 12,1",
-    "4,4,ada,vision,COMPLETED,1 12,2 10,2 12,1",
-    "5+0,5,ada,vision,COMPLETED,1 09,1 10,1 12,1",
-    "5+1,6,ada,vision,COMPLETED,1 09,1 10,1 12,1",
-    "7,7,ada,vision,CANCELLED,1 09,,1 12,1",
-]
+def test_the_list_of_jobs_follows_as_runs_under_one_number_arrive_and_are_taken_back(jobmeter, store):
+    def imported(state, submitted, ended):
+        times = "|".join(f"2025-03-0{day}T09:00:07" for day in (submitted, submitted, ended))
+        path = write("runs", f"JobID|State|Submit|Start|End\n4|{state}|{times}\n")
+        return re.search(r"sacct-\w{12}", jobmeter("import", path, "--format", "sacct").stdout)[0]
 
+    def listed():
+        return store.query("SELECT job_id FROM jobs ORDER BY job_id")["job_id"].to_list()
 
-def slurm_files():
-    text = re.sub(r"(\d) (\d\d)", r"2025-03-0\1T\2:00:00", "\n".join([SLURM_FIELDS, *SLURM_ROWS]))
-    return {"csv": text, "sacct": text.replace(",", "|")}, (7, 16)
-
-
-def yarn_files():
-    app = {"id": "application_17_0001", "user": "ada", "queue": "vision", "state": "FINISHED"}
-    app |= {"finalStatus": "SUCCEEDED", "vcoreSeconds": 7200, "memorySeconds": 7200}
-    times = {"startedTime": "09:00", "launchTime": "10:00", "finishedTime": "12:00"}
-    app |= {name: at(f"2025-03-01 {time}") + 250 for name, time in times.items()}
-    text = HEADER.replace("gpus", "cpus") + row(app["id"])
-    return {"csv": text, "yarn": json.dumps({"apps": {"app": [app]}})}, (1, 2)
-
-
-@pytest.mark.parametrize("order", [list, reversed], ids=["table first", "table last"])
-@pytest.mark.parametrize("files", [slurm_files, yarn_files])
-def test_a_table_and_its_schedulers_file_count_each_job_once(jobmeter, files, order):
-    contents, expected = files()
-    for format in order(contents):
-        done = jobmeter("import", write(format, contents[format]), "--format", format, "--cluster", "c")
-        assert (done.returncode, totals(jobmeter, of="cpu_hours")) == (0, expected), done.stderr
-
-
-@pytest.mark.parametrize("change", [("User", "Unread"), ("REQUEUED", "NODE_FAIL")])
-def test_a_table_that_cannot_make_slurms_keys_finds_them_if_it_comes_last(jobmeter, change):
-    contents, expected = slurm_files()
-    for format, text in [("sacct", contents["sacct"]), ("csv", contents["csv"].replace(*change))]:
-        done = jobmeter("import", write(format, text), "--format", format, "--cluster", "c")
-        assert (done.returncode, totals(jobmeter, of="cpu_hours")) == (0, expected)
-
-
-def test_a_users_accents_make_one_slurm_key_however_they_were_saved(jobmeter):
-    contents, expected = slurm_files()
-    paths = [write(f"{n}.txt", contents["sacct"].replace("bo", bo)) for n, bo in enumerate(["é", "e\u0301"])]
-    jobmeter("import", *paths, "--format", "sacct")
-    assert totals(jobmeter, of="cpu_hours") == expected
-
-
-def test_a_collector_that_later_sees_a_tables_job_counts_it_once(jobmeter, store):
-    submitted, started = at("2025-03-01 09:00"), at("2025-03-01 10:00")
-    jobmeter("import", table("jobs.csv", row(1), row(2)), "--format", "csv", "--cluster", "c")
-    seen = sighting("1/ada/2025", started, started + 60_000, submitted_at=submitted)
-    load(store, jobs(seen | {"allocation_id": f"1@{started // 1000}"}))
-    assert totals(jobmeter) == (2, 4)
+    imported("NODE_FAIL", 1, 2)
+    last = imported("COMPLETED", 8, 9)
+    assert listed() == ["4", "4/2"]
+    between = imported("REQUEUED", 2, 8)
+    assert listed() == ["4"]
+    jobmeter("revoke", between)
+    assert listed() == ["4", "4/2"]
+    jobmeter("revoke", last)
+    assert listed() == ["4"]
 
 
 def test_an_id_that_one_user_has_again_within_a_year_is_another_job(jobmeter):
@@ -308,12 +266,3 @@ def test_an_accent_saved_apart_from_its_letter_is_the_same_user(jobmeter, store)
         "import", table("jobs.csv", row(1, user="jos\xe9"), row(2, user="jose\u0301")), "--format", "csv"
     )
     assert store.query("SELECT user FROM jobs")["user"].to_list() == ["jos\xe9"] * 2
-
-
-def test_a_table_that_came_before_the_collector_is_merged_by_importing_it_afresh(jobmeter, store):
-    line = ["import", table("jobs.csv", row(1)), "--format", "csv", "--cluster", "c"]
-    source = re.search(r"csv-\w{12}", jobmeter(*line).stdout)[0]
-    times = at("2025-03-01 10:00"), at("2025-03-01 12:00")
-    load(store, jobs(run("1/ada/2025", *times, submitted_at=at("2025-03-01 09:00"))))
-    jobmeter("revoke", source)
-    assert (jobmeter(*line).returncode, totals(jobmeter)) == (0, (1, 2))

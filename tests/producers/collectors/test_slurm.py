@@ -59,6 +59,25 @@ def test_a_failed_run_that_is_requeued_leaves_its_job_waiting(slurm):
     assert (job["submitted_at"], job["outcome"], watch.held_s()) == (minute(0), None, {"vision": 600})
 
 
+def test_an_id_that_comes_round_in_the_next_poll_is_another_job(slurm):
+    slurm.jobs = [Job(1, minute(0), minute(0), minute(5))]
+    watch = Watch(slurm).poll(6)
+    slurm.jobs = [Job(1, minute(100), minute(101))]
+    assert [(job["submitted_at"], job["outcome"]) for job in watch.poll(102).jobs] == [
+        (minute(0), "succeeded"),
+        (minute(100), None),
+    ]
+
+
+def test_a_requeued_job_goes_on_when_its_first_run_has_left_the_polls(slurm):
+    slurm.extra = [row(0, 5, state="REQUEUED")]
+    slurm.jobs = [Job(1, minute(5))]
+    watch = Watch(slurm).poll(6)
+    slurm.extra = []
+    (job,) = watch.poll(30).jobs
+    assert (job["submitted_at"], job["finished_at"]) == (minute(0), None)
+
+
 def test_a_suspended_job_stops_accruing_cores(slurm):
     slurm.extra = [row(0, state="SUSPENDED", elapsedraw=60, suspended="00:09:00")]
     assert Watch(slurm).poll(10).held_s("cpu_milli") == {"vision": 240}

@@ -89,24 +89,34 @@ def test_requeued_runs_in_separate_files_are_one_job_without_the_wait_between():
         assert held_s(records) == {"vision": 2 * 5400}
 
 
-def test_a_reused_id_is_another_job():
-    times = ("Submit", "Start", "End")
-    later = {name: ROW[name].replace("2026", "2025") for name in times}
-    theirs = {name: ROW[name].replace("-03-", "-04-") for name in times} | {"User": "bob"}
-    records = sacct({}, later, theirs).jobs
-    assert (len(jobs(records)), held_s(records)) == (3, {"vision": 3 * 7200})
+@pytest.mark.parametrize("fields", [{}, WAITS | {"State": "CANCELLED"}], ids=["ran", "never ran"])
+def test_a_reused_id_is_another_job_even_for_the_same_user_a_day_later(fields):
+    row = ROW | fields
+    days = [{name: value.replace("03-10", day) for name, value in row.items()} for day in ("03-11", "03-12")]
+    found = jobs(sacct(row, days[0], days[1] | {"User": "bob"}).jobs)
+    assert [(job["job_id"], job["user"], bool(job["outcome"])) for job in found] == [
+        ("7", "ada", True),
+        ("7/2", "ada", True),
+        ("7/3", "bob", True),
+    ]
 
 
-def test_a_requeue_across_new_year_holds_each_run_once_whatever_the_files_cover():
-    first = {"State": "REQUEUED", "Submit": "2025-12-31T23:00:00", "Start": "2025-12-31T23:00:00"}
-    first["End"] = "2026-01-01T01:00:00"
-    assert held_s([*sacct(first, {}).jobs, *sacct({}).jobs, *sacct(first).jobs]) == {"vision": 3 * 7200}
+@pytest.mark.parametrize("state", ["REQUEUED", "NODE_FAIL"])
+def test_a_requeue_across_new_year_is_one_job_whatever_the_files_cover(state):
+    first = {"State": state, "Submit": "2025-12-31T23:00:01", "Start": "2025-12-31T23:00:01"}
+    first["End"] = "2026-01-01T01:00:01"
+    second = {"Submit": "2026-01-01T01:00:09"}
+    records = [*sacct(second).jobs, *sacct(first).jobs, *sacct(first, second).jobs]
+    assert [(job["submitted_at"], job["outcome"]) for job in jobs(records)] == [
+        (at(first["Submit"]), "succeeded")
+    ]
+    assert held_s(records) == {"vision": 3 * 7200}
 
 
 def test_array_tasks_are_jobs_that_keep_their_key_from_waiting_to_running():
     waiting = sacct(WAITS | {"JobID": "7_[1,4-8:2%2]"}, WAITS | {"JobID": "9_[1-2,30..."}).jobs
     (task,) = sacct({"JobID": "7_4", "JobIDRaw": "12"}).jobs
-    names = [job["job_id"].partition("/")[0] for job in jobs([*waiting, task])]
+    names = [job["job_id"] for job in jobs([*waiting, task])]
     assert (names, task["sample_key"]) == (["7_1", "7_4", "7_6", "7_8", "9_1", "9_2"], "12")
 
 
@@ -207,7 +217,7 @@ def test_bad_rows_are_refused_by_line_and_cost_no_other():
     bad = [{"JobID": "x"}, {"State": "DONE"}, {"End": "noon"}, {"AllocTRES": "cpu=many"}, {"Elapsed": "1:00"}]
     lines = text({}, *bad, WAITS | {"JobID": "7_[0-999999999]"}, {"JobID": "8"}).splitlines(keepends=True)
     found = read("".join([*lines[:-1], "9|cut|ad\n", lines[-1], "9|cut"]), "sacct")
-    assert [job["job_id"] for job in found.jobs] == ["7/ada/2026", "8/ada/2026"]
+    assert [job["job_id"] for job in found.jobs] == ["7", "8"]
     assert sorted(found.refused) == [3, 4, 5, 6, 7, 8, 9, 11]
 
 

@@ -1,0 +1,1 @@
+SELECT max(complete_through) FROM marks WHERE cluster = {cluster:String} AND source = {source:String}
