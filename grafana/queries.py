@@ -32,7 +32,7 @@ def task_shares(resource: str) -> str:
     """The page's query, with Grafana's range and variables in place of its parameters."""
     values = {
         "resource": f"'{resource}'",
-        "bucket_ms": "1000 * $__interval_s",
+        "bucket_ms": "1000 * toInt64($__interval_s)",
         "start_at": "1000 * toInt64($__fromTime)",
         "end_at": "1000 * toInt64($__toTime)",
     }

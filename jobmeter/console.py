@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.text import printable as printable
 
 # These log every reconnection and rebalance. What matters among that reaches us as an exception.
 _CHATTY = ("aiokafka", "asyncio", "clickhouse_connect", "faust", "librdkafka", "mode", "urllib3")
@@ -16,11 +17,6 @@ _TIME = "%Y-%m-%dT%H:%M:%S%z"
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
-
-
-def printable(value: object) -> str:
-    """Text that cannot steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 class _JsonLines(logging.Formatter):

@@ -7,6 +7,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from jobmeter.reports.document import Section
+from jobmeter.schemas.text import printable
 
 _HEADINGS = {
     "vc": "VC",
@@ -72,7 +73,7 @@ def cell(name: str, value: Any, timezone: str = "UTC") -> str:
     if isinstance(value, Decimal):
         return f"{value.quantize(Decimal('0.01'), ROUND_HALF_UP):z,}"
     if not isinstance(value, int | float):
-        return printable(str(value))
+        return printable(value)
     if name.endswith("change"):
         return f"{value + 1:,.0f}\N{MULTIPLICATION SIGN}" if value >= 9 else f"{value:+z.0%}"
     if is_share(name):
@@ -98,11 +99,6 @@ def duration(seconds: float) -> str:
         if whole >= size:
             return f"{whole // size:,}{unit} {whole % size // lesser_size:02}{lesser}"
     return f"{whole}s"
-
-
-def printable(text: str) -> str:
-    """Line breaks, terminal escapes and the like become visible, and do nothing."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def counted(count: int, noun: str) -> str:

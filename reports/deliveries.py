@@ -5,8 +5,8 @@ from collections.abc import Collection, Hashable, Mapping
 
 import polars as pl
 
-from jobmeter.reports.cells import printable
 from jobmeter.reports.queries import ask
+from jobmeter.schemas.text import printable
 from jobmeter.schemas.units import HOUR_MS, MINUTE_MS
 from jobmeter.sinks.store import Store
 

@@ -49,6 +49,8 @@ class Section:
     remark: str = ""
     bar: str | None = None
     """The column that HTML also draws as bars."""
+    is_cut: bool = False
+    """Whether the store has rows beyond `rows`."""
 
     @property
     def columns(self) -> list[str]:
@@ -63,8 +65,10 @@ class Section:
         return self.rows[: self.limit].to_dicts()
 
     @property
-    def hidden(self) -> int:
-        return self.rows.height - self.rows[: self.limit].height
+    def rest(self) -> str:
+        """What to say of the rows that are not visible."""
+        hidden = self.rows.height - self.rows[: self.limit].height
+        return "And more." if self.is_cut else f"And {hidden:,} more." if hidden else ""
 
     def is_number(self, name: str) -> bool:
         return self.rows.schema[name].is_numeric()
@@ -88,6 +92,19 @@ class Document:
     @property
     def filled(self) -> list[Section]:
         return [section for section in self.sections if section.rows.height and section.columns]
+
+    @property
+    def file_notes(self) -> list[str]:
+        """For the formats that hold every row."""
+        return [
+            *self.notes,
+            *(
+                f"The section {one.name} has its first {one.rows.height:,} rows. "
+                f"`jobmeter report --section {one.name}` gives them all."
+                for one in self.sections
+                if one.is_cut
+            ),
+        ]
 
     def section(self, name: str) -> Section:
         return next(section for section in self.sections if section.name == name)

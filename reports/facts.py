@@ -7,13 +7,14 @@ import polars as pl
 from jobmeter.reports import usage
 from jobmeter.reports.coverage import END, Coverage, assess
 from jobmeter.reports.load import Load, survey
-from jobmeter.reports.periods import Days
-from jobmeter.reports.queries import ask
+from jobmeter.reports.periods import Days, slots
+from jobmeter.reports.queries import ask, background
 from jobmeter.reports.usage import OWNER, Request
 from jobmeter.schemas.limits import MAX_JOB_MS
-from jobmeter.schemas.units import QUARTER_MS, Span, floor_to
-from jobmeter.sinks.store import Store
+from jobmeter.schemas.units import GPU, QUARTER_MS, Span, floor_to
+from jobmeter.sinks.store import Store, portions
 
+TOP = 10
 MOST_MISSING = 0.1  # of the range before: a change from when records had barely begun would mislead
 
 
@@ -34,36 +35,65 @@ class Facts:
     unfinished: pl.DataFrame
     idle: pl.DataFrame
     failed: pl.DataFrame
+    failed_by_vc: pl.DataFrame
+    most_jobs: int
+    """The rows that `idle` and `failed` are cut to. They have one more if there are more."""
 
 
-def gather(store: Store, request: Request, now_at: int) -> Facts:
+def gather(store: Store, request: Request, now_at: int, most_jobs: int = 0) -> Facts:
+    """Idle and failed jobs can be millions, so only `most_jobs` of each are fetched, or the request's top."""
+    most_jobs = max(most_jobs, request.top or TOP)
     days = usage.days_of(store, request)
     span = days.span(request.timezone)
-    coverage = assess(store, request, span, now_at)
-    of_all_users = usage.by_period(store, replace(request, user=None), days, [*OWNER, "gpu_model"])
-    given = {**request.filters, **span._asdict(), "covered": coverage.covered}
+    given = {**request.filters, **slots(span, [])}
+    with background() as work:
+        assessed = work.start(lambda: assess(store, request, span, now_at))
+        waits = work.start(lambda: ask(store, "waits", **given))
+        of_all_users = usage.by_period(store, replace(request, user=None), days, [*OWNER, "gpu_model"])
+        exact = request.narrow(of_all_users)
+        worst = given | {"by_gpu": usage.leading(usage.measure(exact, [])) == GPU, "most": most_jobs + 1}
+        idle = work.start(lambda: _named(store, ask(store, "idle", grain="allocation", **worst)))
+        failed = work.start(lambda: ask(store, "failed", **worst))
+        coverage = assessed.result()
+        unfinished = work.start(lambda: _unfinished(store, request, coverage))
+        return Facts(
+            request,
+            days,
+            coverage,
+            survey(store, request, coverage),
+            exact,
+            of_all_users,
+            usage.totals(store, request, _before(days, coverage), OWNER),
+            ask(store, "peaks", covered=coverage.covered, **given),
+            waits.result(),
+            unfinished.result(),
+            idle.result(),
+            _named(store, failed.result().filter(is_total=False).drop("is_total")),
+            failed.result().filter("is_total").select("cluster", "vc", "^.*_failed$"),
+            most_jobs,
+        )
+
+
+def _unfinished(store: Store, request: Request, coverage: Coverage) -> pl.DataFrame:
     # With no collector to stop seeing it, a job stays as it was last reported.
     ends = coverage.clusters.select(
-        moments=(END + 1).clip(upper_bound=span.end_at), patience=pl.col("patience_ms").fill_null(MAX_JOB_MS)
+        covered="cluster",
+        moments=(END + 1).clip(upper_bound=coverage.span.end_at),
+        patience=pl.col("patience_ms").fill_null(MAX_JOB_MS),
     )
-    return Facts(
-        request,
-        days,
-        coverage,
-        survey(store, request, days, coverage),
-        request.narrow(of_all_users),
-        of_all_users,
-        usage.totals(store, request, _before(days, coverage), OWNER),
-        ask(store, "peaks", **given),
-        ask(store, "waits", **given),
-        ask(store, "unfinished", **given, **ends.to_dict(as_series=False)),
-        ask(store, "idle", **given),
-        ask(store, "failed", **given),
-    )
+    return ask(store, "unfinished", **request.filters, **ends.to_dict(as_series=False))
+
+
+def _named(store: Store, jobs: pl.DataFrame) -> pl.DataFrame:
+    names = [jobs.select("cluster", "job_id", name="job_id").clear()]
+    for (cluster,), some in jobs.group_by("cluster"):
+        for job_ids in portions(some["job_id"].unique().sort().to_list()):
+            names.append(ask(store, "job_names", cluster=cluster, job_ids=job_ids))
+    named = jobs.join(pl.concat(names), on=["cluster", "job_id"], how="left")
+    return named.select(*OWNER, "job_id", pl.col("name").fill_null(""), pl.exclude(*OWNER, "job_id", "name"))
 
 
 def _before(days: Days, coverage: Coverage) -> Span:
-
     span = Span(*(max(at, 0) for at in days.before().span(coverage.timezone)))
     began_at = min(coverage.clusters["first_at"], default=0)
     if began_at - span.start_at > (span.end_at - span.start_at) * MOST_MISSING:

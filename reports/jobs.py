@@ -8,12 +8,13 @@ from typing import Any
 import polars as pl
 
 from jobmeter.reports import periods
-from jobmeter.reports.cells import cell, heading, printable
+from jobmeter.reports.cells import cell, heading
 from jobmeter.reports.document import Document, Figure, Section
 from jobmeter.reports.queries import ask
 from jobmeter.reports.usage import HOURS, OWNER, Request, leading
 from jobmeter.schemas.errors import JobmeterError
-from jobmeter.schemas.units import HOUR_MS, RESOURCES, SECOND_MS
+from jobmeter.schemas.text import printable
+from jobmeter.schemas.units import HOUR_MS, RESOURCES, SECOND_MS, Span
 from jobmeter.sinks.store import Store
 
 ALL = 2**62
@@ -84,14 +85,14 @@ def identify(store: Store, request: Request, text: str) -> dict[str, Any]:
 def detail(store: Store, job: dict[str, Any], timezone: str) -> Document:
     first_at, last_at = (int(job[name].timestamp()) * SECOND_MS for name in ("first_seen", "last_seen"))
     given = {"cluster": job["cluster"], "job_id": job["job_id"]}
-    given |= {"start_at": first_at - HOUR_MS, "end_at": last_at + HOUR_MS}
+    given |= periods.slots(Span(first_at - HOUR_MS, last_at + HOUR_MS), [])
     allocations = ask(store, "job_allocations", **given).with_columns(
         seconds=(pl.col("ended") - pl.col("started")).dt.total_milliseconds() / SECOND_MS
     )
     tasks = ask(store, "job_tasks", **given).with_columns(
         pl.col("resource").replace(_RESOURCES), pl.col("lifecycle").str.replace("_", " ")
     )
-    efficiency = ask(store, "job_efficiency", **given).row(0, named=True)
+    efficiency = ask(store, "job_efficiency", grain="allocation", clusters=[job["cluster"]], **given)
     timeline = _timeline(job, allocations)
     moved = [name for name in ("vc", "user") if allocations[name].n_unique() > 1]
     amounts = [name for name in ("gpu_model", "gpus", "cpus", "memory_gib") if any(allocations[name])]
@@ -121,7 +122,7 @@ def detail(store: Store, job: dict[str, Any], timezone: str) -> Document:
                 remark="Mean use, as a share of the task's reservation and of the allocation's.",
             ),
         ],
-        list(_figures(job, efficiency)),
+        list(_figures(job, efficiency.row(0, named=True))),
         ["This job's end is an estimate: its source stopped seeing it."] if job["estimated"] else [],
     )
 

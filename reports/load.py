@@ -9,10 +9,9 @@ import polars as pl
 from jobmeter.reports import periods
 from jobmeter.reports.coverage import END, START, Coverage, merged
 from jobmeter.reports.document import OTHERS, Chart, Levels
-from jobmeter.reports.periods import Days
 from jobmeter.reports.queries import ask
 from jobmeter.reports.usage import HOURS, Request
-from jobmeter.schemas.units import GPU, HOUR_MS, QUARTER_MS, RESOURCES, Resource, Span
+from jobmeter.schemas.units import DAY_MS, GPU, HOUR_MS, QUARTER_MS, RESOURCES, Resource, Span, floor_to
 from jobmeter.sinks.store import Store
 
 CHART_POINTS = 400
@@ -107,7 +106,7 @@ class Load:
         return (min(end_at, self.coverage.end_at) - start_at for start_at, end_at in pairwise(self.edges))
 
 
-def survey(store: Store, request: Request, days: Days, coverage: Coverage) -> Load:
+def survey(store: Store, request: Request, coverage: Coverage) -> Load:
     span = coverage.span
     extents = coverage.clusters.select("cluster", from_at=START // QUARTER_MS * QUARTER_MS, until_at=END)
     stated = (
@@ -124,8 +123,9 @@ def survey(store: Store, request: Request, days: Days, coverage: Coverage) -> Lo
     }
     known = pl.concat(_known(rows, [*_VC, "kind"], coverage) for rows in limits.values())
     cuts = [-(-at // QUARTER_MS) * QUARTER_MS for at in {*known["start_at"], *known["end_at"]}]
-    edges = _edges(days, request.timezone)
-    levels = ask(store, "levels", **request.filters, **periods.slots(span, [*edges, *cuts]))
+    edges = _edges(span)
+    grain = "vc" if request.user is None else "user"
+    levels = ask(store, "levels", grain=grain, **request.filters, **periods.slots(span, [*edges, *cuts]))
     return Load(request, coverage, edges, levels, limits)
 
 
@@ -139,11 +139,10 @@ def _known(limits: pl.DataFrame, keys: list[str], coverage: Coverage) -> pl.Data
     )
 
 
-def _edges(days: Days, timezone: str) -> list[int]:
-    span = days.span(timezone)
+def _edges(span: Span) -> list[int]:
     for step_ms in QUARTER_MS, HOUR_MS, 3 * HOUR_MS, 6 * HOUR_MS:
         if len(starts := range(*span, step_ms)) <= CHART_POINTS:
             return [*starts, span.end_at]
-    firsts = periods.first_days("day", days)
-    chosen = firsts[:: len(firsts) // CHART_POINTS + 1]
-    return [*(periods.start_of(day, timezone) for day in chosen), span.end_at]
+    # Days in UTC, whatever the zone, since those are the days that the store has sums of.
+    midnights = range(floor_to(span.start_at, DAY_MS), span.end_at, DAY_MS)
+    return [span.start_at, *midnights[:: len(midnights) // CHART_POINTS + 1][1:], span.end_at]

@@ -5,6 +5,7 @@ from markupsafe import Markup
 
 from jobmeter.reports import cells, charts
 from jobmeter.reports.document import Document
+from jobmeter.schemas.text import printable
 
 environment = Environment(
     loader=PackageLoader(__package__),
@@ -20,7 +21,7 @@ environment.globals |= {
     "legend": charts.legend,
 }
 environment.filters |= {
-    "printable": cells.printable,
+    "printable": printable,
     "svg": lambda *arguments: Markup(charts.svg(*arguments)),
 }
 

@@ -39,7 +39,7 @@ def as_file(document: Document, output: str) -> bytes:
         return workbook(document)
     if output == "json":
         sections = {section.name: _records(section.rows) for section in document.sections}
-        return _json({"title": document.title, "notes": document.notes, **sections})
+        return _json({"title": document.title, "notes": document.file_notes, **sections})
     from jobmeter.reports.terminal import as_text
 
     return as_text(document).encode()

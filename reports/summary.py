@@ -10,13 +10,13 @@ from jobmeter.reports import usage
 from jobmeter.reports.cells import cell, counted, heading
 from jobmeter.reports.coverage import gap_section
 from jobmeter.reports.document import Document, Figure, Section
-from jobmeter.reports.facts import Facts, gather
+from jobmeter.reports.facts import TOP, Facts, gather
 from jobmeter.reports.usage import COUNTS, HOURS, OWNER, Request, measure
 from jobmeter.schemas import clock
 from jobmeter.schemas.units import GPU, RESOURCES
 from jobmeter.sinks.store import Store
 
-TOP = 10
+JOBS_IN_FILE = 1000
 DETAILED_VCS = 20
 VC = ["cluster", "vc"]
 NOUNS = dict(zip(RESOURCES, ("GPU-hours", "Core-hours", "Memory GiB-hours"), strict=True))
@@ -24,8 +24,8 @@ NOUNS = dict(zip(RESOURCES, ("GPU-hours", "Core-hours", "Memory GiB-hours"), str
 _AT_END = {"jobs_running": pl.col("running").sum(), "jobs_waiting": (~pl.col("running")).sum()}
 
 
-def build(store: Store, request: Request, now_at: int | None = None) -> Document:
-    return arrange(gather(store, request, now_at or clock.now_at()))
+def build(store: Store, request: Request, now_at: int | None = None, most_jobs: int = 0) -> Document:
+    return arrange(gather(store, request, now_at or clock.now_at(), most_jobs))
 
 
 def arrange(facts: Facts) -> Document:
@@ -90,7 +90,7 @@ class _Report:
         self.total: dict[str, Any] = {
             **self._compared([], self.held).row(0, named=True),
             **facts.unfinished.select(**_AT_END).row(0, named=True),
-            **facts.failed.select(pl.col(self.failed).sum()).row(0, named=True),
+            **facts.failed_by_vc.select(pl.col(self.failed).sum()).row(0, named=True),
             **(waits.row(0, named=True) if waits.height else {}),
         }
         self.total |= pl.DataFrame([self.total]).select(self._waste_shares()).row(0, named=True)
@@ -173,7 +173,7 @@ class _Report:
         for more in (
             quotas,
             facts.unfinished.group_by(VC).agg(**_AT_END),
-            facts.failed.group_by(VC).agg(pl.col("gpu_hours_failed", "cpu_hours_failed").sum()),
+            facts.failed_by_vc,
         ):
             rows = rows.join(more, on=VC, how="full", coalesce=True)
         zeros = pl.col(*COUNTS, *_AT_END, "^(gpu|cpu|memory_gib)_hours(_failed)?$").fill_null(0)
@@ -249,4 +249,5 @@ class _Report:
 
     def _worst(self, name: str, caption: str, jobs: pl.DataFrame, hours: str, also: str) -> Section:
         rows = jobs.filter(pl.col(hours) > 0).sort(-pl.col(hours), "cluster", "job_id")
-        return Section(name, caption, rows, [*OWNER, "job_id", "name", hours, also], self.top, bar=hours)
+        shown, most = [*OWNER, "job_id", "name", hours, also], self.facts.most_jobs
+        return Section(name, caption, rows[:most], shown, self.top, bar=hours, is_cut=rows.height > most)

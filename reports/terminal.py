@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from jobmeter.reports.cells import cell, footing, heading, printable
+from jobmeter.reports.cells import cell, footing, heading
 from jobmeter.reports.document import Document, Section
+from jobmeter.schemas.text import printable
 
 WIDTH = 80
 NARROWEST_NAME = 7
@@ -38,8 +39,8 @@ def show(document: Document, console: Console | None = None) -> None:
         if section.remark:
             console.print(Text(printable(section.remark), "dim"))
         console.print(_table(section, document.timezone, console.width), crop=False)
-        if section.hidden:
-            console.print(Text(f"And {section.hidden:,} more.", "dim"))
+        if section.rest:
+            console.print(Text(section.rest, "dim"))
 
 
 def as_text(document: Document) -> str:

@@ -7,9 +7,10 @@ import polars as pl
 import polars.selectors as cs
 from xlsxwriter import Workbook  # type: ignore[import-untyped]
 
-from jobmeter.reports.cells import is_share, printable
+from jobmeter.reports.cells import is_share
 from jobmeter.reports.document import Document, Section
 from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.text import printable
 
 MAX_ROWS = 2**20 - 1  # Excel's, less the heading
 
@@ -22,7 +23,7 @@ def workbook(document: Document) -> bytes:
         lines = [
             [document.title],
             [document.subtitle],
-            *([note] for note in document.notes),
+            *([note] for note in document.file_notes),
             [],
             *([figure.label, figure.value, figure.remark] for figure in document.figures),
         ]

@@ -75,8 +75,10 @@ def expire(store: Store, at: int, summarise: Callable[[str, Span], None]) -> Non
     policies.amend(store, frozen_before_at=frozen_before_at)
     for table in "user_windows", "vc_windows":
         _drop_windows(store, table, MINUTE_MS, cutoff_at(retention.minute_windows_days + 1))
-        _drop_windows(store, table, QUARTER_MS, quarters_at)
-    _drop_windows(store, "allocation_windows", QUARTER_MS, summaries_at)
+        for length_ms in DAY_MS, QUARTER_MS:
+            _drop_windows(store, table, length_ms, quarters_at)
+    for length_ms in DAY_MS, QUARTER_MS:
+        _drop_windows(store, "allocation_windows", length_ms, summaries_at)
     if jobs_at:
         _delete_jobs(store, jobs_at - DAY_MS)  # a job's last moments can claim samples in the next day
 
@@ -90,7 +92,7 @@ def _delete_jobs(store: Store, before_at: int) -> None:
 
 
 def _drop_windows(store: Store, table: str, length_ms: int, before_at: int) -> None:
-    """Minutes go a day at a time, and quarter hours a month at a time."""
+    """Minutes go a day at a time, and longer windows a month at a time."""
     due = store.query(sql(__package__, "windows_due"), table=table, length_ms=length_ms, before_at=before_at)
     for partition in due["partition"]:
         store.command(sql(__package__, "drop_windows"), table=table, length_ms=length_ms, partition=partition)

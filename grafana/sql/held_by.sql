@@ -5,7 +5,7 @@ FROM (
     SELECT *, dense_rank() OVER (ORDER BY total DESC, owner) AS place
     FROM (
         SELECT {{ bucket() }} AS at_s, {{ by }} AS owner, sum({{ hours() }}) AS held, sum(held) OVER (PARTITION BY owner) AS total
-        FROM {{ windows(scope, by == "user") }}
+        FROM {{ windows(scope, by == "user", "by_day") }}
         WHERE toInt64(time) < end_s
         GROUP BY at_s, owner
         HAVING held > 0

@@ -18,10 +18,10 @@ SELECT
 {%- if limit %},
     arrayReduce('sumOrNull', arrayMap(l -> if(l.1 <= at_s AND at_s < l.2, l.3, NULL), limits)) AS "{{ limit }}"
 {%- endif %}
-FROM (SELECT toInt64(arrayJoin(range(begin_s, greatest(begin_s, end_s), bucket_s))) AS at_s) AS grid
+FROM (SELECT greatest(begin_s, arrayJoin(range(origin_s, if(end_s > begin_s, end_s, origin_s), bucket_s))) AS at_s) AS grid
 LEFT JOIN (
     SELECT toInt64({{ bucket() }}) AS at_s, sum({{ hours() }}) AS held, sum({{ hours("_used") }}) AS used
-    FROM {{ windows(scope) }}
+    FROM {{ windows(scope, days="by_day") }}
     WHERE toInt64(time) < end_s
     GROUP BY at_s
 ) AS sums USING at_s

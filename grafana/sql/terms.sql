@@ -34,22 +34,37 @@ multiIf({{ variable("resource") }} = 'CPU', {{ cpu }}, {{ variable("resource") }
 {%- endfor %} AS by_minute
 {%- endmacro %}
 
-{# A subquery of the range's windows. `by_user` asks for the larger views, which name the user. #}
-{% macro windows(scope, by_user=false) -%}
-{% set view = "usage" if by_user or "user" in scope else "vc_usage" -%}
+{# Picks each day's sums in place of its quarter hours, where they are up to date and all in the range. #}
+{% macro fewest_windows(grain, allowed="true") -%}
+(length_ms, cluster, toStartOfDay(time)) IN (
+        SELECT
+            toInt64(if({{ allowed }} AND summed AND day >= $__fromTime AND day + 85500 < $__toTime, 86400000, 900000)),
+            cluster, day
+        FROM window_days
+        WHERE grain = '{{ grain }}' AND {{ chosen(["cluster"]) }} AND day > $__fromTime - 86400 AND day < $__toTime
+    )
+{%- endmacro %}
+
+{# A subquery of the range's windows. `by_user` asks for the larger ones, which name the user. #}
+{% macro windows(scope, by_user=false, days="true") -%}
+{% set grain = "user" if by_user or "user" in scope else "vc" -%}
 (
-    SELECT * FROM {{ view }}_minute WHERE by_minute AND {{ in_range() }} AND {{ chosen(scope) }}
-    UNION ALL
-    SELECT * FROM {{ view }} WHERE NOT by_minute AND {{ in_range() }} AND {{ chosen(scope) }}
+    SELECT * FROM window_measures
+    WHERE grain = '{{ grain }}' AND {{ in_range() }} AND {{ chosen(scope) }}
+        AND (by_minute AND length_ms = 60000 OR NOT by_minute AND {{ fewest_windows(grain, days) }})
 )
 {%- endmacro %}
 
-{# A chart's buckets are whole windows. They stop at the last closed one, since an open one would dip. #}
+{# A chart's buckets are whole windows, or from a step of over six hours whole UTC days, the first cut short.
+   They stop at the last closed window, since an open one would dip. #}
 {% macro buckets() -%}
     {{ grain() }},
+    $__interval_s > 21600 AS by_day,
     toInt64(if(by_minute, 60, 900)) AS window_s,
-    intDiv($__interval_s + window_s - 1, window_s) * window_s AS bucket_s,
+    if(by_day, 86400, window_s) AS unit_s,
+    intDiv($__interval_s + unit_s - 1, unit_s) * unit_s AS bucket_s,
     intDiv(from_s + window_s - 1, window_s) * window_s AS begin_s,
+    intDiv(begin_s, unit_s) * unit_s AS origin_s,
     window_s + ifNull(if(
         by_minute,
         (SELECT toInt64(max(time)) FROM cluster_peaks_minute
@@ -58,9 +73,9 @@ multiIf({{ variable("resource") }} = 'CPU', {{ cpu }}, {{ variable("resource") }
     ), 0) AS end_s
 {%- endmacro %}
 
-{% macro bucket() %}begin_s + intDiv(toInt64(time) - begin_s, bucket_s) * bucket_s{% endmacro %}
+{% macro bucket() %}greatest(begin_s, origin_s + intDiv(toInt64(time) - origin_s, bucket_s) * bucket_s){% endmacro %}
 
-{% macro per_hour() %}3600 / least(bucket_s, end_s - at_s){% endmacro %}
+{% macro per_hour() %}3600 / least(bucket_s - (at_s - origin_s) % bucket_s, end_s - at_s){% endmacro %}
 
 {% macro measures() -%}
     sum({{ hours() }}) AS "Hours held",

@@ -18,6 +18,7 @@ from jobmeter.producers.collectors.source import Source
 from jobmeter.roles.collectors import folder_of
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.text import printable
 from jobmeter.services import open_store
 from jobmeter.settings import Settings
 
@@ -54,7 +55,7 @@ def _try(attempt: Callable[[], Finding]) -> Finding:
 def _show(title: str, finding: Finding) -> Finding:
     verdict = "FAILED" if finding.failed else "partly" if finding.missing else "ok"
     for line in f"{verdict:7}{title}: {finding.found}", *(f"{'':7}- {note}" for note in finding.missing):
-        print("".join(letter if letter.isprintable() else " " for letter in line), flush=True)
+        print(printable(line.replace("\n", " ")), flush=True)
     return finding
 
 

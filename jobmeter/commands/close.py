@@ -4,11 +4,11 @@ from datetime import date
 
 from jobmeter.console import say
 from jobmeter.reports import billing, statements, terminal
-from jobmeter.reports.cells import printable
 from jobmeter.reports.cost import Prices
 from jobmeter.reports.usage import Request
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.text import printable
 from jobmeter.services import open_store
 from jobmeter.settings import Settings
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from jobmeter.console import say
 from jobmeter.reports import periods
-from jobmeter.reports.cells import printable
 from jobmeter.reports.cost import Prices
 from jobmeter.reports.mail import smtp
 from jobmeter.reports.mail.message import compose
@@ -14,6 +13,7 @@ from jobmeter.reports.mail.schedule import Series
 from jobmeter.reports.settings import Mail
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.text import printable
 from jobmeter.services import open_store
 from jobmeter.settings import Settings
 

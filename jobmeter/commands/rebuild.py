@@ -6,12 +6,13 @@ import polars as pl
 
 from jobmeter.commands.terminal import follow, print_rows, span_of
 from jobmeter.console import say
+from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.intervals import clip
 from jobmeter.schemas.units import Span
 from jobmeter.services import adopt_policy, open_store
 from jobmeter.settings import Settings
-from jobmeter.sinks import revocations
+from jobmeter.sinks import days, revocations
 from jobmeter.sinks.history import StoredHistory
 from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
@@ -37,6 +38,7 @@ def rebuild(settings: Settings, first: date | None, last: date | None, cluster: 
         work = stored_quarters(history, span_of(first, last, settings.timezone), cluster)
         for name, starts in work.items():
             follow("Rebuilding", late.write_directly(history, name, starts, settings.windowing))
+        follow("Adding up days", days.add_up(store, now_at()))
     say(f"Rebuilt {sum(map(len, work.values())):,} quarter hours.")
 
 

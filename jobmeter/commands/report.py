@@ -84,11 +84,14 @@ def report(settings: Settings, request: Request, target: Target, newest: bool) -
                 say(nothing_found(store, request, "usage"))
             return target.put_rows(rows)
 
-        from jobmeter.reports import summary
+        from jobmeter.reports import jobs, summary
 
         if newest and not (request.first or request.last) and (stored := usage.stored_days(store, request)):
             request = request.over(periods.around("month", stored.last))
-        document = summary.build(store, request)
+        most_jobs = summary.JOBS_IN_FILE if target.format in ("json", "xlsx") else 0
+        if target.section in ("idle", "failed") and not target.top:
+            most_jobs = jobs.ALL
+        document = summary.build(store, request, most_jobs=most_jobs)
         if not document.figures:
             say(advice := nothing_found(store, request, "usage"))
             if target.format == "table" and not document.filled:

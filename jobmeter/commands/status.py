@@ -8,9 +8,9 @@ import polars as pl
 from jobmeter import vitals
 from jobmeter.broker import open_broker
 from jobmeter.commands.terminal import moment
-from jobmeter.console import printable
 from jobmeter.embedded.folder import is_hosted
 from jobmeter.schemas.clock import now_at
+from jobmeter.schemas.text import printable
 from jobmeter.schemas.units import MINUTE_MS
 from jobmeter.services import open_store
 from jobmeter.settings import Settings

@@ -10,10 +10,10 @@ from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
 
-from jobmeter.console import printable
 from jobmeter.reports.periods import check_order, midnight
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.limits import CLOCK_SKEW_MS
+from jobmeter.schemas.text import printable
 from jobmeter.schemas.units import QUARTER_MS, SECOND_MS, Span, floor_to
 
 

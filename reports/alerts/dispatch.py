@@ -10,7 +10,6 @@ import httpx
 import polars as pl
 
 from jobmeter.reports.alerts.conditions import Episode, Subject, Watch
-from jobmeter.reports.cells import printable
 from jobmeter.reports.deliveries import Deliveries, Refusals
 from jobmeter.reports.mail import smtp
 from jobmeter.reports.mail.message import digest, envelope
@@ -19,6 +18,7 @@ from jobmeter.reports.settings import Alerts, Mail, check_address
 from jobmeter.schemas import codec
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import ALERTS
+from jobmeter.schemas.text import printable
 from jobmeter.schemas.topics import Message, Publish
 from jobmeter.schemas.units import DAY_MS, MINUTE_MS, UNASSIGNED
 from jobmeter.sinks.store import Store

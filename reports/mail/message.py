@@ -8,10 +8,10 @@ from email.message import EmailMessage
 from typing import Any
 
 from jobmeter.reports import render, summary, terminal, usage
-from jobmeter.reports.cells import printable
 from jobmeter.reports.facts import gather
 from jobmeter.reports.settings import Mail
 from jobmeter.reports.usage import Request
+from jobmeter.schemas.text import printable
 from jobmeter.sinks.store import Store
 
 SUBJECT_LETTERS = 180

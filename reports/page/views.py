@@ -10,10 +10,11 @@ from jinja2 import ChoiceLoader, PackageLoader
 from jobmeter.reports import jobs, markup, render, summary, usage
 from jobmeter.reports.cost import Prices
 from jobmeter.reports.document import Document, Section
+from jobmeter.reports.facts import TOP
 from jobmeter.reports.page import job as pictures
 from jobmeter.reports.page.place import PERIODS, Place
 from jobmeter.reports.periods import day_of
-from jobmeter.reports.queries import ask
+from jobmeter.reports.queries import ask, background
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.sinks.store import Store
@@ -48,13 +49,13 @@ class Views:
 
     def overview(self, query: Query) -> str:
         place = self._place("/", query)
-        document = summary.build(self.store, place.request)
-        latest = self._listing(place, "Latest running jobs", jobs.Search(["running"], limit=LATEST_JOBS))
-        if latest.rows.is_empty() or place.days.last < day_of(now_at(), self.timezone):
-            latest = self._listing(place, "Latest jobs", jobs.Search(limit=LATEST_JOBS))
+        with background() as work:
+            found = work.start(lambda: self._latest(place))
+            document = summary.build(self.store, replace(place.request, period="all"))
+            latest = found.result()
         # The chart stands for the table of periods, and the downloads have it.
         vcs, users, *others = (section for section in document.sections if section.name != "periods")
-        users = replace(users, limit=LISTED if place.request.vc else summary.TOP)
+        users = replace(users, limit=LISTED if place.request.vc else TOP)
         first = [latest, vcs] if place.request.user else [vcs, users, latest]
         shown = first + others if document.figures else [latest, document.section("gaps")]
         return self._render("usage.html", place, replace(document, sections=shown))
@@ -99,10 +100,18 @@ class Views:
         if output in ("csv", "json"):
             rows = usage.query(self.store, place.request)
             return name, render.csv(rows) if output == "csv" else render.json_list(rows)
-        return name, render.as_file(summary.build(self.store, place.request), output)
+        most_jobs = summary.JOBS_IN_FILE if output == "xlsx" else 0
+        return name, render.as_file(summary.build(self.store, place.request, most_jobs=most_jobs), output)
 
     def _place(self, path: str, query: Query) -> Place:
         return Place.of(self.store, path, query, self.prices, self.timezone, now_at())
+
+    def _latest(self, place: Place) -> Section:
+        if place.days.last >= day_of(now_at(), self.timezone):
+            running = self._listing(place, "Latest running jobs", jobs.Search(["running"], limit=LATEST_JOBS))
+            if running.rows.height:
+                return running
+        return self._listing(place, "Latest jobs", jobs.Search(limit=LATEST_JOBS))
 
     def _listing(self, place: Place, title: str, search: jobs.Search) -> Section:
         section = jobs.listing(jobs.find(self.store, place.request, search), place.request, search)

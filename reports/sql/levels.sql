@@ -7,5 +7,5 @@ SELECT
     sum(memory_gib_hours) AS memory_gib_hours,
     max(gpu_peak) AS gpu_peak
 FROM window_measures
-WHERE grain = if(empty({users:Array(String)}), 'vc', 'user') AND length_ms = 900000 AND $in_span AND $chosen
+WHERE grain = {grain:String} AND $in_span AND $fewest_windows AND $chosen
 GROUP BY start_at, cluster, vc

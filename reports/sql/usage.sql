@@ -9,5 +9,5 @@ SELECT
     COLUMNS('^jobs_') APPLY sum,
     COLUMNS('_(milli|mib)_ms$') APPLY sum APPLY (total -> toDecimal128(total, 0))
 FROM window_measures
-WHERE grain = {grain:String} AND length_ms = 900000 AND $in_span AND $chosen
+WHERE grain = {grain:String} AND $in_span AND $fewest_windows AND $chosen
 GROUP BY start_at, cluster, vc_key, user_key, gpu_model_key

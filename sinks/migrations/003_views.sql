@@ -2,6 +2,25 @@
 -- Exact totals are widened, because sum() over 64 bits wraps without a word.
 -- 3.6e9 is a GPU-hour or core-hour in thousandths times milliseconds, and 3.6864e9 a GiB-hour in MiB.
 
+-- Each UTC day that has windows, and whether its row of sums is of the quarter hours as they now stand.
+-- A query picks one length for each day from here, so it counts each day once, whatever is being written.
+CREATE OR REPLACE VIEW window_days AS
+SELECT
+    grain, cluster, toStartOfDay(time) AS day,
+    sumIf(cityHash64(time, revision), length_ms = 900000) AS quarters_digest,
+    has(groupArrayIf(digest, length_ms = 86400000), quarters_digest) AS summed,
+    minIf(closed, length_ms = 900000) AS all_closed,
+    maxIf(revision, length_ms = 86400000) AS day_revision
+FROM (
+    SELECT 'user' AS grain, length_ms, cluster, time, revision, closed, digest FROM user_windows FINAL
+    UNION ALL
+    SELECT 'vc', length_ms, cluster, time, revision, closed, digest FROM vc_windows FINAL
+    UNION ALL
+    SELECT 'allocation', length_ms, cluster, time, revision, closed, digest FROM allocation_windows FINAL
+)
+WHERE length_ms IN (900000, 86400000)
+GROUP BY grain, cluster, day;
+
 -- Defines the measures for the four usage views. Each of those reads one branch, and only its own columns.
 CREATE OR REPLACE VIEW window_measures AS
 SELECT
@@ -131,9 +150,9 @@ SELECT
 FROM job_states FINAL
 ARRAY JOIN tenures AS t;
 
-CREATE OR REPLACE VIEW allocation_usage AS
+CREATE OR REPLACE VIEW allocation_measures AS
 SELECT
-    cluster, time, closed,
+    length_ms, cluster, time, closed,
     r.job_id AS job_id, r.sample_key AS sample_key, r.vc AS vc, r.user AS user, r.gpu_model AS gpu_model,
     r.gpu_used_milli_ms / 3.6e9 AS gpu_hours_used,
     r.gpu_covered_milli_ms / 3.6e9 AS gpu_hours_covered,
@@ -146,8 +165,10 @@ SELECT
     r.memory_idle_mib_ms / 3.6864e9 AS memory_gib_hours_idle,
     r.gpu_memory_used_mib_ms / 3.6864e9 AS gpu_memory_gib_hours_used
 FROM allocation_windows FINAL
-ARRAY JOIN records AS r
-WHERE length_ms = 900000;
+ARRAY JOIN records AS r;
+
+CREATE OR REPLACE VIEW allocation_usage AS
+SELECT * EXCEPT length_ms FROM allocation_measures WHERE length_ms = 900000;
 
 -- As in the kernel, a sample ends where the next of its series starts, and of those that start together
 -- the longest counts, then the highest. Repeats are thereby cut to nothing, so this needs no FINAL.
@@ -232,7 +253,7 @@ FROM (
     GROUP BY cluster, source, topic
 );
 
--- No gap fits inside five minutes, so the marks are first thinned to the first and last of each five.
+-- Marks are millions, so each day's are first thinned to those beside a silence, and the day's first and last.
 CREATE OR REPLACE VIEW gaps AS
 SELECT *, dateDiff('millisecond', started, ended) / 1000 AS seconds
 FROM (
@@ -249,12 +270,20 @@ FROM (
         interval_ms / 1000 AS poll_seconds
     FROM (
         SELECT
-            cluster, source, topic, min(complete_through) AS first_at, max(complete_through) AS last_at,
-            assumeNotNull(max(poll_interval_ms)) AS interval_ms
+            cluster, source, topic,
+            groupArray(complete_through) AS ats,
+            arraySort(ats) AS sorted,
+            arrayMap(step -> step > 300000, arrayDifference(sorted)) AS resumes,
+            arrayPushFront(arrayFilter((at, is) -> is, sorted, resumes), sorted[1]) AS firsts,
+            arrayFilter((at, is) -> is, sorted, arrayPushBack(arrayPopFront(resumes), 1)) AS lasts,
+            groupArray(assumeNotNull(poll_interval_ms)) AS intervals,
+            arrayMap(at -> indexOf(ats, at), lasts) AS places,
+            arrayElement(intervals, places) AS last_intervals
         FROM marks
         WHERE poll_interval_ms > 0 AND (cluster, source) NOT IN (SELECT cluster, source FROM revocations)
-        GROUP BY cluster, source, topic, intDiv(complete_through, 300000)
+        GROUP BY cluster, source, topic, intDiv(complete_through, 86400000)
     )
+    ARRAY JOIN firsts AS first_at, lasts AS last_at, last_intervals AS interval_ms
     UNION ALL
     SELECT cluster, source, topic, last_mark, ifNull(replaced, now64(3, 'UTC')), replaced IS NULL, poll_seconds
     FROM collectors

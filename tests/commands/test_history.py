@@ -144,8 +144,10 @@ def test_each_tier_expires_by_its_own_setting(store, store_settings, jobmeter):
     assert gpu_hours(store) == {"vision": 2}
     assert jobmeter("verify").returncode == 0
     policies.amend(store, retention=Retention(quarter_windows_days=365))
+    old_days = f"user_windows WHERE length_ms = {DAY_MS} AND start_at < {old + DAY_MS}"
+    assert count(store, old_days)
     expire_after(31, store, store_settings)
-    assert gpu_hours(store) == {"vision": 1}
+    assert (gpu_hours(store), count(store, old_days)) == ({"vision": 1}, 0)
 
 
 def test_shortening_retention_asks_first_and_lengthening_does_not(store, jobmeter):

@@ -19,6 +19,7 @@ from jobmeter.schemas.frames import CAPACITY, Poll
 from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, floor_to
 from jobmeter.services import open_store
 from jobmeter.settings import exactly
+from jobmeter.sinks import days
 from tests.events import gpu_sample, jobs, load, run, samples
 from tests.grafana.plugin import BOARDS, expand, queries
 
@@ -77,6 +78,7 @@ def filled(clickhouse, tmp_path_factory):
         store.insert("marks", pl.DataFrame([mark | {"complete_through": clock(hour)} for hour in (10, 11)]))
         rejection = {"topic": "t", "partition": 0, "offset": 0, "reason": "bad", "value": ""}
         store.insert("rejections", pl.DataFrame([rejection | {"received_at": clock(10)}]))
+        list(days.add_up(store, now_at()))
         yield store
 
 
@@ -187,6 +189,20 @@ def test_charts_show_means_against_the_limit_of_their_time(ask):
     stacked = ask("vc", "by user", span, 3600)
     assert stacked["name"].to_list() == ["ada", "bob", "bob", "bob"]
     assert stacked["amount"].to_list() == pytest.approx([2, 2, 4, 4])
+
+
+def test_long_steps_are_utc_days_with_the_first_cut_short(ask):
+    span = clock(10, 30), clock(25)
+    rows = ask("vc", "quota", span, 43200).with_columns(pl.col("Time").cast(pl.Int64))
+    assert rows["Time"].to_list() == [clock(10, 30) // 1000, clock(24) // 1000]
+    assert rows["Held"].to_list() == pytest.approx([4 + 1 / 13.5, 4])
+    assert ask("vc", "by user", (DAY, clock(25)), 86400)["amount"].to_list() == pytest.approx(
+        [2 / 24, 2.25, 4]
+    )
+
+
+def test_task_charts_take_a_step_of_a_day(ask):
+    assert ask("job", "GPU by task", interval_s=86400)["amount"].to_list() == [0.25]
 
 
 def test_tasks_stack_in_lifecycle_order_as_shares_with_gaps(ask):

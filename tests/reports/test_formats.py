@@ -7,7 +7,8 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from jobmeter.reports.cells import cell, printable
+from jobmeter.reports.cells import cell
+from jobmeter.schemas.text import printable
 from jobmeter.schemas.units import HOUR_MS
 from tests.events import at, gpu_sample, jobs, load, run, samples
 from tests.reports.scenes import rows, shared_store
