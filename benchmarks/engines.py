@@ -24,10 +24,10 @@ from jobmeter.children import Child
 from jobmeter.embedded import jars
 from jobmeter.roles import spawn
 from jobmeter.schemas import codec
-from jobmeter.schemas.frames import JOBS, SAMPLES, USAGE_USER
+from jobmeter.schemas.frames import JOBS, SAMPLES, USAGE
 from jobmeter.schemas.intervals import END, START, split
 from jobmeter.schemas.topics import Message
-from jobmeter.schemas.units import MINUTE_MS, RESOURCES
+from jobmeter.schemas.units import MINUTE_MS, QUARTER_MS, RESOURCES
 from jobmeter.settings import exactly
 from jobmeter.streams.owner import READ
 
@@ -41,7 +41,7 @@ LABELLED = json.dumps(
     }
 )
 AMOUNTS = [resource.name for resource in RESOURCES]
-WINDOW = ["vc", "user", "window_at"]
+WINDOW = ["vc", "user", "length_ms", "window_at"]  # a whole VC has no user
 
 # Each engine's backlog, in polls, so that a round takes it several seconds.
 CONTESTS = {
@@ -80,18 +80,24 @@ def label(poll, simulation):
     )
 
 
-def expected(labelled, subject):
-    rows = labelled.unique("allocation", keep="last") if subject == "jobs" else labelled
-    return (
-        split(rows.filter(START < END), MINUTE_MS)
-        .group_by(WINDOW)
-        .agg((pl.col(AMOUNTS) * (END - START)).sum())
+def expected(rows):
+    parts = split(rows.filter(START < END), MINUTE_MS)
+    minutes = parts.group_by("vc", "user", "window_at").agg((pl.col(AMOUNTS) * (END - START)).sum())
+    return pl.concat(
+        minutes.with_columns(
+            pl.col("window_at") // length * length, user=user, length_ms=pl.lit(length, pl.Int64)
+        )
+        for length in (MINUTE_MS, QUARTER_MS)
+        for user in (pl.col("user"), pl.lit(""))
     )
 
 
 def same(a, b):
     a, b = (
-        side.filter(pl.any_horizontal(pl.col(AMOUNTS) > 0)).select(*WINDOW, *AMOUNTS).sort(WINDOW)
+        side.filter(pl.any_horizontal(pl.col(AMOUNTS) > 0))
+        .group_by(WINDOW)
+        .agg(pl.col(AMOUNTS).sum())
+        .sort(WINDOW)
         for side in (a, b)
     )
     return a.height and a.equals(b)
@@ -100,22 +106,25 @@ def same(a, b):
 class Engine:
     """Subclasses start `child`, and give `prepare`, `send` and `fold`."""
 
-    def __init__(self, bench, subject, output):
-        self.bench, self.subject, self.output = bench, subject, output
-        self.read, self.labelled, self.totals = 0, [], None
+    def __init__(self, bench, subject, outputs):
+        self.bench, self.subject = bench, subject
+        self.read, self.wanted, self.totals = dict.fromkeys(outputs, 0), [], {}
 
     def round(self, polls, labelled):
         """Returns seconds of wall time and of CPU."""
-        self.labelled += labelled
-        wanted = expected(pl.concat(self.labelled), self.subject)
+        # Samples add up from round to round. A sighting replaces the one before.
+        self.wanted += labelled if self.subject == "jobs" else [expected(pl.concat(labelled))]
+        wanted = pl.concat(self.wanted)
+        if self.subject == "jobs":
+            wanted = expected(wanted.unique("allocation", keep="last"))
         messages = self.prepare(polls, labelled)
         with paused(self.child):
             self.send(messages)
             began_cpu_s, began_s = cpu_s(*self.processes), time.time()
-        while not (self.totals is not None and same(self.totals, wanted)):
+        while not (self.totals and same(pl.concat(self.totals.values()), wanted)):
             self.await_rest()
             used_cpu_s = cpu_s(*self.processes) - began_cpu_s
-            last_at = self.collect() or time.time() * 1000
+            last_at = max(map(self.collect, self.read)) or time.time() * 1000
             if time.time() > began_s + 90 or self.child.exit_code() is not None:
                 sys.exit(f"{self.child.name} gave other totals than the reference")
         return last_at / 1000 - began_s, used_cpu_s
@@ -128,28 +137,26 @@ class Engine:
 
         wait_until(resting, every_s=0)
 
-    def collect(self):
+    def collect(self, topic):
         """Fold the new outputs into `totals`, and return the time of the last."""
         messages = []
         with closing(self.bench.kafka.reader(**{"enable.partition.eof": True})) as reader:
-            reader.assign([TopicPartition(self.output, 0, self.read)])
+            reader.assign([TopicPartition(topic, 0, self.read[topic])])
             while (message := reader.poll(60)).error() is None:
                 messages.append(message)
         if messages:
-            self.read = messages[-1].offset() + 1
-            news = self.fold(messages).select(*WINDOW, *AMOUNTS)
-            self.totals = pl.concat([news] if self.totals is None else [self.totals, news]).unique(
-                WINDOW, keep="last"
-            )
+            self.read[topic] = messages[-1].offset() + 1
+            news = self.fold(topic, messages).select(*WINDOW, *AMOUNTS)
+            self.totals[topic] = pl.concat([self.totals.get(topic, news), news]).unique(WINDOW, keep="last")
             return messages[-1].timestamp()[1]
-        return None
+        return 0
 
 
 class Jobmeter(Engine):
     def __init__(self, bench, subject, stack):
         settings = bench.installation()
         self.kafka = stack.enter_context(open_broker(settings))
-        super().__init__(bench, subject, self.kafka.topics.of(USAGE_USER))
+        super().__init__(bench, subject, map(self.kafka.topics.of, USAGE))
         self.child = stack.enter_context(closing(spawn("streams", settings)))
         self.processes = self.child, bench.store
 
@@ -181,19 +188,18 @@ class Jobmeter(Engine):
             lambda: all(done >= end for done, end in self.kafka.lag("streams", READ).values()), every_s=0.2
         )
 
-    def fold(self, messages):
-        windows = codec.decode(USAGE_USER, [message.value() for message in messages])[0].filter(
-            length_ms=MINUTE_MS
-        )
+    def fold(self, topic, messages):
+        windows, _ = codec.decode(self.kafka.topics.kind(topic), [message.value() for message in messages])
+        windows = windows.select("length_ms", "records", user=pl.lit(""), window_at=START)
+        window = ["length_ms", "window_at"]
         rows = (
-            windows.unique("start_at", keep="last")
-            .select("records", window_at=START)
+            windows.unique(window, keep="last")
             .explode("records")
-            .unnest("records")
+            .with_columns(pl.col("records").struct.unnest())
         )
         what = "held" if self.subject == "jobs" else "used"
-        if self.totals is not None:  # a window is replaced whole
-            self.totals = self.totals.filter(~pl.col("window_at").is_in(windows["start_at"].implode()))
+        if topic in self.totals:  # a window is replaced whole
+            self.totals[topic] = self.totals[topic].join(windows, on=window, how="anti")
         return rows.group_by(WINDOW).agg(
             pl.col(resource.total(what)).sum().alias(resource.name) for resource in RESOURCES
         )
@@ -202,7 +208,7 @@ class Jobmeter(Engine):
 class Peer(Engine):
     def __init__(self, bench, subject, stack, engine, style):
         self.name = f"{engine}-{style}-{subject}"
-        super().__init__(bench, subject, f"{self.name}.out")
+        super().__init__(bench, subject, [f"{self.name}.out"])
         admin, config = AdminClient(bench.kafka.connection), {"message.timestamp.type": "LogAppendTime"}
         for creation in admin.create_topics(
             [NewTopic(f"{self.name}.{end}", 1, config=config) for end in ("in", "out")]
@@ -257,10 +263,12 @@ class Peer(Engine):
             producer.produce(f"{self.name}.in", value, "simulated")
         producer.flush()
 
-    def fold(self, messages):
+    def fold(self, _, messages):
         latest = {message.key(): message.value() for message in messages}
         rows = [(*key.decode().split("|"), *json.loads(value)) for key, value in latest.items()]
-        return pl.DataFrame(rows, schema=[*WINDOW, *AMOUNTS], orient="row").cast({"window_at": pl.Int64})
+        return pl.DataFrame(rows, schema=[*WINDOW, *AMOUNTS], orient="row").with_columns(
+            pl.col("length_ms", "window_at").cast(pl.Int64)
+        )
 
 
 def contest(bench, subject):

@@ -12,10 +12,10 @@ import org.apache.kafka.streams.processor.api.*;
 import org.apache.kafka.streams.processor.api.Record;
 import org.apache.kafka.streams.state.*;
 
-/** One-minute totals per user in the Kafka Streams DSL. Arguments: PROPERTIES NAME samples|jobs plain|combined SCHEMA. */
+/** Window totals in the Kafka Streams DSL. Arguments: PROPERTIES NAME samples|jobs plain|combined SCHEMA. */
 public class KafkaStreamsPeer {
-    static final long MINUTE = 60_000;
-    static final Duration WINDOW = Duration.ofMillis(MINUTE), GRACE = Duration.ofHours(12);
+    static final long MINUTE = 60_000, QUARTER = 900_000;
+    static final Duration GRACE = Duration.ofHours(12);
     static final Serde<long[]> TOTALS = Serdes.serdeFrom(
         (topic, t) -> ByteBuffer.allocate(24).putLong(t[0]).putLong(t[1]).putLong(t[2]).array(),
         (topic, bytes) -> {
@@ -23,13 +23,14 @@ public class KafkaStreamsPeer {
             return new long[] {buffer.getLong(), buffer.getLong(), buffer.getLong()};
         });
 
-    record Part(String owner, long minute) {}
+    /** The owner is "VC|USER", or "VC|" for the whole VC. */
+    record Part(String owner, long length, long start) {}
 
     static long[] add(long[] a, long[] b) {
         return new long[] {a[0] + b[0], a[1] + b[1], a[2] + b[2]};
     }
 
-    /** Cuts each record of a frame into minutes. A sighting counts from the one before it. */
+    /** What frames.py does for the other peers. */
     static class Split extends ContextualProcessor<String, byte[], String, long[]> {
         final GenericDatumReader<List<GenericRecord>> reader;
         final boolean jobs, combined;
@@ -62,11 +63,24 @@ public class KafkaStreamsPeer {
                 for (long minute = start - start % MINUTE; start < end && minute < end; minute += MINUTE) {
                     long length = Math.min(end, minute + MINUTE) - Math.max(start, minute);
                     long[] totals = {(long) record.get(5) * length, (long) record.get(6) * length, (long) record.get(7) * length};
-                    if (combined) sums.merge(new Part(owner, minute), totals, KafkaStreamsPeer::add);
-                    else context().forward(new Record<>(owner, totals, minute));
+                    var part = new Part(owner, MINUTE, minute);
+                    sums.merge(part, totals, KafkaStreamsPeer::add);
+                    if (!combined) forward(part, totals);
                 }
             }
-            sums.forEach((part, totals) -> context().forward(new Record<>(part.owner, totals, part.minute)));
+            var wider = new HashMap<Part, long[]>();
+            sums.forEach((part, totals) -> {
+                if (combined) forward(part, totals);
+                var vc = part.owner.substring(0, part.owner.indexOf('|') + 1);
+                long quarter = part.start - part.start % QUARTER;
+                for (var key : List.of(new Part(vc, MINUTE, part.start), new Part(vc, QUARTER, quarter), new Part(part.owner, QUARTER, quarter)))
+                    wider.merge(key, totals, KafkaStreamsPeer::add);
+            });
+            wider.forEach(this::forward);
+        }
+
+        void forward(Part part, long[] totals) {
+            context().forward(new Record<>(part.owner, new long[] {totals[0], totals[1], totals[2], part.length}, part.start));
         }
     }
 
@@ -76,14 +90,18 @@ public class KafkaStreamsPeer {
         var builder = new StreamsBuilder();
         builder.addStateStore(Stores.keyValueStoreBuilder(Stores.inMemoryKeyValueStore("seen"), Serdes.String(), Serdes.Long())
             .withCachingEnabled());
-        builder.stream(name + ".in", Consumed.with(Serdes.String(), Serdes.ByteArray()))
-            .process(() -> new Split(schema, arguments[2].equals("jobs"), arguments[3].equals("combined")), "seen")
-            .groupByKey(Grouped.with(Serdes.String(), TOTALS))
-            .windowedBy(TimeWindows.ofSizeAndGrace(WINDOW, GRACE))
-            .reduce(KafkaStreamsPeer::add, Materialized.as(Stores.inMemoryWindowStore("totals", GRACE.plus(WINDOW), WINDOW, false)))
-            .toStream()
-            .map((key, t) -> KeyValue.pair(key.key() + "|" + key.window().start(), Arrays.toString(t)))
-            .to(name + ".out", Produced.with(Serdes.String(), Serdes.String()));
+        var parts = builder.stream(name + ".in", Consumed.with(Serdes.String(), Serdes.ByteArray()))
+            .process(() -> new Split(schema, arguments[2].equals("jobs"), arguments[3].equals("combined")), "seen");
+        for (long length : new long[] {MINUTE, QUARTER}) {
+            var window = Duration.ofMillis(length);
+            parts.filter((owner, part) -> part[3] == length)
+                .groupByKey(Grouped.with(Serdes.String(), TOTALS))
+                .windowedBy(TimeWindows.ofSizeAndGrace(window, GRACE))
+                .reduce(KafkaStreamsPeer::add, Materialized.as(Stores.inMemoryWindowStore("totals" + length, GRACE.plus(window), window, false)))
+                .toStream()
+                .map((key, t) -> KeyValue.pair(key.key() + "|" + length + "|" + key.window().start(), Arrays.toString(Arrays.copyOf(t, 3))))
+                .to(name + ".out", Produced.with(Serdes.String(), Serdes.String()));
+        }
 
         var settings = new Properties();
         try (var file = new FileReader(arguments[0])) {

@@ -1,7 +1,7 @@
-"""One-minute totals per user in a Faust windowed table. With one partition it needs no repartitioning."""
+"""Window totals in Faust's windowed tables. With one partition they need no repartitioning."""
 
 import faust
-from frames import CONNECTION, MINUTE, NAME, add, parts
+from frames import CONNECTION, LENGTHS, NAME, add, parts
 
 app = faust.App(
     NAME,
@@ -17,19 +17,24 @@ app = faust.App(
 inputs = app.topic(f"{NAME}.in", key_serializer="raw", value_serializer="raw")
 outputs = app.topic(f"{NAME}.out", key_serializer="raw")
 seen = app.Table("seen")
-totals = app.Table("totals", default=lambda: [0, 0, 0]).tumbling(MINUTE / 1000, expires=30 * 24 * 3600)
+tables = {
+    length: app.Table(f"totals{length}", default=lambda: [0, 0, 0])
+    .tumbling(length / 1000, expires=30 * 24 * 3600)
+    .table
+    for length in LENGTHS
+}
 
 
 @app.agent(inputs)
 async def count(frames):
     async for frame in frames:
         changed = {}
-        for owner, minute, part in parts(frame, seen.get, seen.__setitem__):
+        for owner, length, start, part in parts(frame, seen.get, seen.__setitem__):
             # What `totals[owner] += part` does, at the record's time instead of the frame's.
-            totals.table._apply_window_op(add, owner, part, minute / 1000)
-            changed[owner, minute] = totals.table._windowed_timestamp(owner, minute / 1000)
-        for (owner, minute), value in changed.items():
-            await outputs.send(key=f"{owner}|{minute}".encode(), value=value)
+            tables[length]._apply_window_op(add, owner, part, start / 1000)
+            changed[f"{owner}|{length}|{start}"] = tables[length]._windowed_timestamp(owner, start / 1000)
+        for key, value in changed.items():
+            await outputs.send(key=key.encode(), value=value)
 
 
 faust.Worker(app, loglevel="error", quiet=True).execute_from_commandline()

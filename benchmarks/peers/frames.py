@@ -6,7 +6,7 @@ from pathlib import Path
 
 import fastavro
 
-MINUTE = 60_000
+MINUTE, QUARTER = LENGTHS = 60_000, 900_000
 
 _, properties, NAME, subject, style, schema = sys.argv
 CONNECTION = dict(line.split("=", 1) for line in Path(properties).read_text().splitlines())
@@ -19,19 +19,32 @@ def add(a, b):
 
 
 def parts(frame, last_seen, remember):
-    """(owner, minute, totals) for each minute of each record. A sighting counts from the one before it."""
+    """(key, length, start, totals) to add to windows. A sighting counts from the one before it.
+
+    A plain peer gets each record's part of a user's minute by itself. The rest always come added up.
+    """
     found, sums = [], {}
     for record in fastavro.schemaless_reader(io.BytesIO(frame), SCHEMA):
         start, end = record["start_at"], record["end_at"]
         if JOBS:
             start = last_seen(record["allocation"]) or start
             remember(record["allocation"], end)
-        owner = f"{record['vc']}|{record['user']}"
+        vc, user = record["vc"], record["user"]
         for minute in range(start - start % MINUTE, end, MINUTE) if start < end else ():
             length = min(end, minute + MINUTE) - max(start, minute)
             totals = [record["gpu"] * length, record["cpu"] * length, record["memory"] * length]
-            if COMBINED:
-                sums[owner, minute] = add(sums.get((owner, minute), (0, 0, 0)), totals)
-            else:
-                found.append((owner, minute, totals))
-    return found or [(*key, totals) for key, totals in sums.items()]
+            sums[vc, user, minute] = add(sums.get((vc, user, minute), (0, 0, 0)), totals)
+            if not COMBINED:
+                found.append((f"{vc}|{user}", MINUTE, minute, totals))
+    wider = {}
+    for (vc, user, minute), totals in sums.items():
+        quarter = minute - minute % QUARTER
+        if COMBINED:
+            found.append((f"{vc}|{user}", MINUTE, minute, totals))
+        for key in (
+            (f"{vc}|", MINUTE, minute),
+            (f"{vc}|", QUARTER, quarter),
+            (f"{vc}|{user}", QUARTER, quarter),
+        ):
+            wider[key] = add(wider.get(key, (0, 0, 0)), totals)
+    return found + [(*key, totals) for key, totals in wider.items()]

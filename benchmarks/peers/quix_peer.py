@@ -1,6 +1,6 @@
-"""One-minute totals per user in Quix Streams."""
+"""Window totals in Quix Streams."""
 
-from frames import CONNECTION, JOBS, MINUTE, NAME, add, parts
+from frames import CONNECTION, JOBS, LENGTHS, NAME, add, parts
 from quixstreams import Application
 from quixstreams.kafka import ConnectionConfig
 from quixstreams.models import JSONSerializer
@@ -19,15 +19,21 @@ if JOBS:
     stream = stream.apply(lambda frame, state: parts(frame, state.get, state.set), stateful=True, expand=True)
 else:
     stream = stream.apply(lambda frame: parts(frame, None, None), expand=True)
-(
-    stream.set_timestamp(lambda part, *_: part[1])
-    .group_by(lambda part: part[0], name="owner")
-    .tumbling_window(MINUTE, grace_ms=3 * MINUTE)
-    .reduce(lambda totals, part: add(totals, part[2]), lambda part: part[2])
-    .current()
-    .apply(lambda window, owner, *_: (f"{owner}|{window['start']}", window["value"]), metadata=True)
-    .to_topic(
-        app.topic(f"{NAME}.out", key_serializer="str", value_serializer=totals), key=lambda result: result[0]
+stream = stream.set_timestamp(lambda part, *_: part[2]).group_by(lambda part: part[0], name="owner")
+output = app.topic(f"{NAME}.out", key_serializer="str", value_serializer=totals)
+
+
+def keyed(window, owner, *_):
+    return f"{owner}|{window['end'] - window['start']}|{window['start']}", window["value"]
+
+
+for length in LENGTHS:
+    (
+        stream.filter(lambda part, length=length: part[1] == length)
+        .tumbling_window(length, grace_ms=3 * length)
+        .reduce(lambda totals, part: add(totals, part[3]), lambda part: part[3])
+        .current()
+        .apply(keyed, metadata=True)
+        .to_topic(output, key=lambda result: result[0])
     )
-)
 app.run()
