@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from jobmeter.schemas.intervals import END, START
+from jobmeter.schemas.intervals import END, START, clip, split
 from jobmeter.schemas.policy import PLACEHOLDER, Rule
-from jobmeter.schemas.units import MINUTE_MS, QUARTER_MS, UNASSIGNED
+from jobmeter.schemas.units import MINUTE_MS, QUARTER_MS, UNASSIGNED, Span
 
 OWNER = ["vc", "user", "gpu_model"]
 
@@ -54,21 +54,27 @@ def reach(intervals: pl.DataFrame) -> pl.DataFrame:
     return intervals.with_columns(START - LEAD_MS, END + TRAIL_MS)
 
 
-def assign(summaries: pl.DataFrame, tenures: pl.DataFrame) -> pl.DataFrame:
+def assign(summaries: pl.DataFrame, tenures: pl.DataFrame, span: Span) -> pl.DataFrame:
     """Give sample summaries a job and an owner: whoever held their key for most of that quarter hour."""
-    quarter = pl.col("quarter_at")
-    summaries = summaries.with_columns(quarter_at=pl.col("window_at") // QUARTER_MS * QUARTER_MS)
-    keys, holder = ["sample_key", "quarter_at"], [*OWNER, "job_id"]
-    held_ms = pl.min_horizontal(END, quarter + QUARTER_MS) - pl.max_horizontal(START, quarter)
-    holders = (
-        summaries.select(keys)
-        .unique()
-        .join(tenures.select("sample_key", "start_at", "end_at", *holder), on="sample_key")
-        .filter(quarter + QUARTER_MS > START - LEAD_MS, quarter < END + TRAIL_MS)
-        .sort(held_ms, *holder)
-        .unique(keys, keep="last")
-        .select(*keys, *holder)
+    holder, window = [*OWNER, "job_id"], pl.col("window_at")
+    keys = summaries.select(pl.col("sample_key").unique()).with_row_index("key")
+    holders = tenures.join(keys, on="sample_key").sort(holder).with_row_index("tenure")  # the last wins a tie
+    claims = holders.select("key", "tenure", START, END, since=START, until=END)
+    held_ms = pl.min_horizontal("until", window + QUARTER_MS) - pl.max_horizontal("since", window)
+    # Whole numbers throughout: grouping and joining on text takes several times as long.
+    best = (
+        split(clip(reach(claims), span), QUARTER_MS)
+        .select(slot=_slot(pl.col("key")), claim=held_ms * 2**32 + pl.col("tenure"))
+        .group_by("slot")
+        .max()
     )
-    return summaries.join(holders, on=keys, how="left").with_columns(
+    key = pl.col("sample_key").cast(pl.Enum(keys["sample_key"])).to_physical()
+    won = summaries.select(slot=_slot(key)).join(best, on="slot", how="left", maintain_order="left")
+    return summaries.hstack(holders.select(pl.col(holder).gather(won["claim"] % 2**32))).with_columns(
         pl.col("vc", "user").fill_null(UNASSIGNED), pl.col("gpu_model", "job_id").fill_null("")
     )
+
+
+def _slot(key: pl.Expr) -> pl.Expr:
+    """One number for a key in a quarter hour."""
+    return pl.col("window_at") // QUARTER_MS * 2**32 + key

@@ -33,24 +33,24 @@ def roll_up(resolved: Resolved, summaries: pl.DataFrame, span: Span, *, minutes:
     length_ms = MINUTE_MS if minutes else QUARTER_MS
     in_span = _WINDOW.is_between(*span, closed="left")
     holdings = clip(resolved.holdings, span)
-    used = assign(summaries.filter(in_span), resolved.tenures)
+    used = assign(_coarsen(summaries.filter(in_span), ["sample_key"], length_ms), resolved.tenures, span)
     counts = milestones(resolved.jobs).with_columns(window_at=START // length_ms * length_ms).filter(in_span)
 
     rows = pl.concat([_held(holdings, length_ms), used, counts], how="diagonal")
     users = rows.group_by("window_at", *OWNER).agg(pl.col(_MEASURES).sum())
     peaks = _peaks(holdings, ["vc"], length_ms), _peaks(holdings, [], length_ms)
     tables = [_tables(users, *peaks, span, length_ms)]
+    names = ["sample_key", "job_id", *OWNER]
     if minutes:
         quarter = (_WINDOW // QUARTER_MS * QUARTER_MS).alias("window_at")
         users = users.group_by(quarter, *OWNER).agg(pl.col(_MEASURES).sum())
         vc_peaks = peaks[0].group_by(quarter, "vc").agg(pl.col("gpu_peak_milli").max())
         cluster_peaks = peaks[1].group_by(quarter).agg(pl.col("gpu_peak_milli").max())
         tables.append(_tables(users, vc_peaks, cluster_peaks, span, QUARTER_MS))
+        used = _coarsen(used, names, QUARTER_MS)
 
-    names = ["sample_key", "job_id", *OWNER]
-    by_key = used.group_by(*names, window_at="quarter_at").agg(pl.col(samples.TOTALS).sum())
     user, vc = (pl.concat(lengths) for lengths in zip(*tables, strict=True))
-    return Windows(user, vc, _nest(by_key, [*names, *samples.TOTALS], names[:1], span, QUARTER_MS))
+    return Windows(user, vc, _nest(used, [*names, *samples.TOTALS], names[:1], span, QUARTER_MS))
 
 
 def milestones(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -63,6 +63,12 @@ def milestones(jobs: pl.DataFrame) -> pl.DataFrame:
     ended = jobs.drop_nulls("outcome").select("vc", "user", start_at="finished_at", **outcomes)
     both = pl.concat([submitted, ended], how="diagonal").drop_nulls("start_at").fill_null(0)
     return both.with_columns(end_at=START + 1, gpu_model=pl.lit(""))
+
+
+def _coarsen(summaries: pl.DataFrame, names: list[str], length_ms: int) -> pl.DataFrame:
+    if not summaries.select((_WINDOW % length_ms != 0).any()).item():
+        return summaries
+    return summaries.group_by(_WINDOW // length_ms * length_ms, *names).agg(pl.col(samples.TOTALS).sum())
 
 
 def _held(holdings: pl.DataFrame, length_ms: int) -> pl.DataFrame:

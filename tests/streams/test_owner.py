@@ -255,3 +255,10 @@ def test_counted_job_that_moves_keeps_each_vc_s_share(rig):
         rig.send(jobs(*some))
         rig.drain()
     assert rig.store.query("SELECT tenures.gpu_held_milli_ms FROM job_states FINAL").item()[0] == 100 * 60_000
+
+
+def test_samples_older_than_minutes_are_kept_fill_their_quarter_hours(rig):
+    old = T - 60 * DAY_MS
+    rig.send(jobs(run("j", old, old + HOUR_MS)), samples(gpu_sample("j", old, old + HOUR_MS, 400)))
+    rig.drain()
+    assert stored(rig.store) == rig.expected()[0]
