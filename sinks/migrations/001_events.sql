@@ -92,9 +92,9 @@ CREATE TABLE IF NOT EXISTS samples (
     cpu_used_milli Nullable(Int64) CODEC(T64, ZSTD),
     memory_used_mib Nullable(Int64) CODEC(T64, ZSTD),
     gpu_memory_used_mib Nullable(Int64) CODEC(T64, ZSTD),
-    gpu_reserved_milli Int64 CODEC(ZSTD),
-    cpu_reserved_milli Int64 CODEC(ZSTD),
-    memory_reserved_mib Int64 CODEC(ZSTD),
+    gpu_reserved_milli Int64 CODEC(T64, ZSTD),
+    cpu_reserved_milli Int64 CODEC(T64, ZSTD),
+    memory_reserved_mib Int64 CODEC(T64, ZSTD),
     quarter_at Int64 MATERIALIZED intDiv(start_at, 900000) * 900000 CODEC(ZSTD),
     version Int64 MATERIALIZED -offset CODEC(Delta, ZSTD),
     INDEX ends end_at TYPE minmax
