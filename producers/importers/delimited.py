@@ -124,6 +124,11 @@ def _unquote(lines: pl.DataFrame, delimiter: str, until: int) -> tuple[pl.DataFr
         except csv.Error:
             found.append((first + at, [], "it has a quotation mark that does not close its cell"))
             at += 1
+    return rows_of(found), at
+
+
+def rows_of(found: Sequence[tuple[int, list[str], str | None]]) -> pl.DataFrame:
+    """Each row's `line`, `cells` and `reason`. Arrow builds the lists many times faster than Polars."""
     numbers, cells, reasons = zip(*found, strict=True) if found else ((), (), ())
     columns = {"line": numbers, "cells": pa.array(cells, pa.list_(pa.string())), "reason": reasons}
-    return pl.DataFrame(columns, _ROWS), at
+    return pl.DataFrame(columns, _ROWS)

@@ -15,6 +15,7 @@ from jobmeter.schemas.frames import INPUTS, JOBS, Kind
 _ENVELOPE = ("topic", "cluster", "source", "backfill", "complete_through", "poll_interval_ms")
 _JOB_TIMES = ["submitted_at", "started_at", "ended_at"]
 _TEXT = pl.col("text")
+_PAIRS = json.JSONDecoder(object_pairs_hook=tuple)  # a repeated name keeps both its values
 
 
 def read(file: InputFile) -> Iterator[Batch]:
@@ -53,18 +54,31 @@ def _note_strangers(file: InputFile, kind: Kind, lines: pl.DataFrame) -> None:
 
 
 def _decode(kind: Kind, lines: pl.DataFrame) -> pl.DataFrame:
-    """Every field as text. One line with a list or object for a value fails them all, so halve and retry."""
+    """Every field as text. One line with a list or an object for a value fails them all."""
     fields = {name: dtype if name == "labels" else pl.String() for name, dtype in kind.columns.items()}
     shape = pl.Struct(fields | {"cluster": pl.String()})
+    decoded = _TEXT.str.json_decode(shape).struct.unnest()
     try:
-        decoded = lines.select("line", _TEXT.str.json_decode(shape).struct.unnest())
-        return decoded.with_columns(reason=pl.lit(None, pl.String))
+        return lines.select("line", decoded, reason=pl.lit(None, pl.String))
     except pl.exceptions.ComputeError:
-        if lines.height == 1:
-            blank = lines.select("line", pl.lit(None, shape).struct.unnest())
-            return blank.with_columns(reason=pl.lit("a value has the wrong shape for its field"))
-        half = lines.height // 2
-        return pl.concat([_decode(kind, lines.head(half)), _decode(kind, lines.slice(half))])
+        names = {*fields, "cluster"}
+        flat = pl.lit(pl.Series([_is_flat(text, names) for text in lines["text"]]))
+        reason = pl.when(~flat).then(pl.lit("a value has the wrong shape for its field"))
+        lines = lines.with_columns(text=pl.when(flat).then(_TEXT).otherwise(pl.lit("{}")), reason=reason)
+        return lines.select("line", decoded, "reason")
+
+
+def _is_flat(text: str, names: set[str]) -> bool:
+    try:
+        pairs = _PAIRS.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return not any(
+        isinstance(item, list | tuple)
+        for name, value in pairs
+        if name in names
+        for item in (value if name == "labels" and isinstance(value, list) else [value])
+    )
 
 
 def _typed(file: InputFile, kind: Kind, table: pl.DataFrame) -> pl.DataFrame:

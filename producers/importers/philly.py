@@ -25,15 +25,9 @@ def read(file: InputFile) -> Iterator[Batch]:
     """One record for each attempt, and one for each job that had none."""
     with file.text() as text:
         listed = text.read(4096).lstrip().startswith("[")
-    for index, jobs in enumerate(file.json_items("item" if listed else "")):
-        rows, faults = [], {}
-        for number, job in jobs:
-            try:
-                rows += _attempts(number, job)
-            except KeyError as error:
-                faults[number] = f"it has no {error}"
-            except (TypeError, AttributeError):
-                faults[number] = "it is not shaped like a job with a list of attempts"
+    for index, jobs in enumerate(file.json_items("item" if listed else "", _attempts_or_fault)):
+        faults = {number: found for number, found in jobs if isinstance(found, str)}
+        rows = [(number, *row) for number, found in jobs if number not in faults for row in found]
         if index == 0 and not rows:
             raise file.error(f"it is not a Philly job log: in its first entry, {faults[1]}. Check --format.")
         table = file.times.read(pl.DataFrame(rows, _COLUMNS, orient="row"), _TIMES)
@@ -42,12 +36,20 @@ def read(file: InputFile) -> Iterator[Batch]:
         yield refusals(JOBS, faults, "job")
 
 
-def _attempts(number: int, job: dict[str, Any]) -> list[tuple[Any, ...]]:
+def _attempts_or_fault(job: Any) -> list[tuple[Any, ...]] | str:
+    try:
+        return _attempts(job)
+    except KeyError as error:
+        return f"it has no {error}"
+    except (TypeError, AttributeError):
+        return "it is not shaped like a job with a list of attempts"
+
+
+def _attempts(job: dict[str, Any]) -> list[tuple[Any, ...]]:
     about = [job["jobid"], job.get("vc"), job.get("user"), job.get("status"), job["submitted_time"]]
     runs = job["attempts"] or [{"start_time": None, "detail": []}]
     return [
         (
-            number,
             *map(_text, [*about, run["start_time"], run.get("end_time")]),
             sum(len(_listed(host["gpus"])) for host in run["detail"] or []),
             index == len(runs),

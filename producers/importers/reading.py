@@ -15,7 +15,7 @@ from enum import IntEnum
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, TextIO, cast
+from typing import IO, Any, TextIO, TypeVar, cast
 
 import ijson
 import polars as pl
@@ -27,7 +27,9 @@ from jobmeter.schemas.frames import Kind
 
 BLOCK_CHARACTERS = 8 << 20
 MAX_LINE_CHARACTERS = 1 << 20
-JSON_ITEMS = 5000
+JSON_ITEMS = 25_000
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -162,11 +164,15 @@ class InputFile:
                 )
                 first += len(lines)
 
-    def json_items(self, prefix: str) -> Iterator[list[tuple[int, Any]]]:
-        """Blocks of the values at an ijson prefix, such as `jobs.item`, numbered from 1."""
+    def json_items(self, prefix: str, digest: Callable[[Any], _Item]) -> Iterator[list[tuple[int, _Item]]]:
+        """Blocks of the values at an ijson prefix, such as `jobs.item`, numbered from 1.
+
+        Each is digested as it is parsed, since a block of whole ones can fill the memory.
+        """
         self.times.place = "entry"
         with self.text() as text:
-            items = enumerate(ijson.items(_Utf8(text), prefix, use_float=True, multiple_values=True), 1)
+            values = ijson.items(_Utf8(text), prefix, use_float=True, multiple_values=True)
+            items = enumerate(map(digest, values), 1)
             try:
                 while block := list(islice(items, JSON_ITEMS)):
                     yield block

@@ -18,11 +18,13 @@ _COLUMNS = [
 
 def tables(file: InputFile) -> Iterator[pl.DataFrame]:
     found = False
-    for block in file.json_items("jobs.item"):
+    for block in file.json_items("jobs.item", _row):
         found = True
-        rows = pl.DataFrame([_row(job) for _, job in block], dict.fromkeys(_COLUMNS, pl.String))
+        rows = pl.DataFrame([row for _, row in block], dict.fromkeys(_COLUMNS, pl.String))
         yield rows.with_columns(line=pl.Series([number for number, _ in block]))
-    if not found and not any(jobs == [] for block in file.json_items("jobs") for _, jobs in block):
+    if not found and not any(
+        none for block in file.json_items("jobs", lambda jobs: jobs == []) for _, none in block
+    ):
         raise file.error("it has no list of `jobs`. Save it with `sacct --json`, or check --format.")
 
 

@@ -126,8 +126,7 @@ def _joined(blocks: Iterable[pl.DataFrame], names: Sequence[str]) -> Iterator[pl
         rows = [
             (line, cells, None) for line, cells in records if any(cell.strip(" \t\x1a") for cell in cells)
         ]
-        schema = {"line": pl.Int64(), "cells": pl.List(pl.String), "reason": pl.String()}
-        return pl.DataFrame(rows, schema, orient="row")
+        return delimited.rows_of(rows)
 
     for block in blocks:
         short = (len(names) > _COUNT) & pl.col("reason").is_null()

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from jobmeter.producers.collectors import yarn_events
-from jobmeter.producers.importers.reading import Batch, InputFile, refusals
+from jobmeter.producers.importers.reading import JSON_ITEMS, Batch, InputFile, refusals
 from jobmeter.schemas.frames import JOBS
 
 MAX_CHARACTERS = 1 << 28  # a ResourceManager keeps 10,000 applications at most, of about 3 kB each
@@ -62,4 +62,5 @@ def _answers(file: InputFile) -> Iterator[list[Any]]:
             raise file.error(f"it is not whole JSON ({error}). {fix}") from error
         except (KeyError, TypeError, AttributeError) as error:
             raise file.error(f"it has no list of `apps`. {fix}") from error
-        yield apps
+        for first in range(0, len(apps), JSON_ITEMS):
+            yield apps[first : first + JSON_ITEMS]
