@@ -6,7 +6,8 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
-from jobmeter.console import printable, say
+from jobmeter.console import say
+from jobmeter.schemas.text import printable
 
 SHOWN_ON_A_TERMINAL = 20
 

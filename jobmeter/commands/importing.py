@@ -15,7 +15,6 @@ import polars as pl
 
 from jobmeter.commands.import_tally import Fate, Tally
 from jobmeter.commands.terminal import follow
-from jobmeter.console import printable
 from jobmeter.producers.collectors.slurm_settings import SlurmSource
 from jobmeter.producers.collectors.source import Source
 from jobmeter.producers.importers import overlaps
@@ -26,6 +25,7 @@ from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import JOBS, SAMPLES, Kind, Poll
 from jobmeter.schemas.intervals import split
+from jobmeter.schemas.text import printable
 from jobmeter.schemas.units import DAY_MS
 from jobmeter.services import adopt_policy, open_store
 from jobmeter.settings import Settings

@@ -74,6 +74,7 @@ def gpu_model(tres: pl.Expr) -> pl.Expr:
 def gres_as_tres(gres: pl.Expr) -> pl.Expr:
     """`gpu:a100:4(S:0-1)` as `gres/gpu:a100=4`."""
     bare = gres.str.replace_all(r"\([^)]*\)|:no_consume", "")
+    bare = bare.str.replace_all(r"\b7696487:", "gpu:")  # some old versions print the name's bytes as a number
     return bare.str.replace_all(r"(^|,)(?:gres[:/])?(gpu(?::[^:,]+)?):(\d+)\b", "${1}gres/${2}=${3}")
 
 

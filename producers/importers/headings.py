@@ -29,16 +29,16 @@ def _count(*stems: str) -> str:
 # Ours, then what else it is called, in order of preference.
 NAMES = {
     "job_id": "jobid jobidraw job jobnumber jobno id idjob",
-    "task": "task taskid arraytaskid arrayindex arraypos",
+    "task": "task taskid arraytaskid arrayindex arraypos idarraytask tasknumber",
     "attempt": "attempt attemptid",
     "name": "jobname name",
     "cluster": "cluster clustername",
     "vc": "vc vcname virtualcluster team tenant",
-    "user": "user username owner submitter userid uid",
+    "user": "user username owner submitter userid uid iduser",
     "account": "account project group",
     "queue": "partition queue queuename",
     "namespace": "namespace",
-    "state": "state status jobstate jobstatus outcome result",
+    "state": "state status jobstate jobstatus stat outcome result",
     "submitted": _moment("submit", "submitted", "submission", "created"),
     "started": _moment("start", "started", "begin"),
     "ended": _moment("end", "ended", "finish", "finished", "completion", "completed", "stop"),
@@ -56,6 +56,19 @@ NAMES = {
 }
 MOMENTS = ["submitted", "started", "ended"]
 RESOURCES = {"gpus": "gpu_milli", "cpus": "cpu_milli", "memory": "memory_mib"}
+_LABELS = {"task", "attempt", "cluster", "vc", "user", "account", "queue", "namespace", "gpu_model"}
+_NULLS = [
+    "NULL",
+    "null",
+    "(null)",
+    "\\N",
+    "None",
+    "NaN",
+    "N/A",
+    "#N/A",
+    "<NA>",
+]  # but not nan, who may be a user
+_NO_TASK = ["-", "-1", "NA", "nan", "undefined", "4294967294"]  # the last is Slurm's
 _UNITS: dict[str, Units] = {
     "wait": {"": MILLISECONDS["s"], **MILLISECONDS},
     "duration": {"": MILLISECONDS["s"], **MILLISECONDS},
@@ -124,6 +137,7 @@ class Headings:
             own = _MEANINGS.get(plain(theirs), ("", 0, ""))
             suffix = suffix or (own[2] if own[0] == meaning else "")
             chosen[meaning] = None if index is None else Heading(index, header[index], suffix)
+        mapped = set(chosen)
         taken = {heading.index for heading in chosen.values() if heading}
         if {"gpunum", "duration", "queue"} <= set(names):  # in Helios and Acme, `queue` is the wait
             names[names.index("queue")] = "wait"
@@ -134,6 +148,10 @@ class Headings:
                     raise self._file.error(f"it has two columns called {header[index]!r}. Rename one.")
                 chosen[meaning] = Heading(index, header[index], suffix)
         self.found = {meaning: heading for meaning, heading in chosen.items() if heading}
+        cards = {suffix: header[at] for (meaning, _, suffix), at in candidates if meaning == "gpus"}
+        if len(cards) > 1 and "gpus" not in mapped:  # thousandths may be of each card, or of them all
+            both = " and ".join(map(repr, cards.values()))
+            raise self._file.error(f"both {both} could be its GPUs. Choose with --map gpus=COLUMN.")
         self._dates = {
             meaning: Heading(index, header[index])
             for (meaning, _, _), index in candidates
@@ -172,6 +190,11 @@ class Headings:
     def take(self, block: pl.DataFrame) -> pl.DataFrame:
         """The columns under our names, with null for an empty cell."""
         columns = {meaning: cell(heading.index).replace("", None) for meaning, heading in self.found.items()}
+        for meaning in _LABELS & columns.keys():
+            nothing = [*_NULLS, *_NO_TASK] if meaning == "task" else _NULLS
+            # A column of numbers that has gaps is saved as floats.
+            label = columns[meaning].str.replace(r"^(-?\d+)\.0$", "$1")
+            columns[meaning] = pl.when(~label.is_in(nothing)).then(label)
         for meaning, date in self._dates.items():
             columns[meaning] = _on_date(columns[meaning], cell(date.index))
         return block.select("line", "reason", **columns)

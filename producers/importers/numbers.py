@@ -14,7 +14,7 @@ Units = Mapping[str, float]
 THOUSANDTHS: Units = {"": 1000, "m": 1, "milli": 1}
 
 _BYTES: dict[str, float] = {"b": 1, "bytes": 1} | {
-    letter + ending: 1024**power for power, letter in enumerate("kmgt", 1) for ending in ("", "b", "ib")
+    letter + ending: 1024**power for power, letter in enumerate("kmgt", 1) for ending in ("", "b", "i", "ib")
 }
 MIB: Units = {suffix: size / 2**20 for suffix, size in _BYTES.items()}
 MILLISECONDS: Units = {
@@ -36,6 +36,7 @@ _SPELLED = {  # by decimal mark
     ",": r"^[-+]?(?:\d*|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d*)?(?:e[-+]?\d+)?$",
 }
 _CLOCK = r"^(?:(?<d>\d+)(?:-|days?,?))?(?<h>\d+):(?<m>[0-5]\d):(?<s>[0-5]\d(?:\.\d+)?)$"
+_IN_PARTS = r"^p?(?:(?<d>\d+)d)?t?(?:(?<h>\d+)h)?(?:(?<m>\d+)m(?:in)?)?(?:(?<s>\d+(?:\.\d+)?)s)?$"
 _CLOCK_MS = {"d": DAY_MS, "h": HOUR_MS, "m": MINUTE_MS, "s": SECOND_MS}
 
 
@@ -108,13 +109,15 @@ class Numbers:
         if "ms" in units:
             # A workbook's cell of hours and minutes arrives as a time just after 1899.
             days = pl.col("text").str.replace("^1899-12-3[01]", "").str.replace(r"^1900-01-(\d\d)", "${1}-")
-            clock = days.str.extract_groups(_CLOCK)
-            total = pl.sum_horizontal(
-                clock.struct[part].cast(pl.Float64, strict=False) * length
-                for part, length in _CLOCK_MS.items()
-            )
-            value = pl.coalesce(value, pl.when(clock.struct["h"].is_not_null()).then(total))
+            in_parts = pl.when(~days.str.contains(r"^p[^t]*m")).then(days)  # ISO's P1M is a month
+            value = pl.coalesce(value, _length_ms(days, _CLOCK), _length_ms(in_parts, _IN_PARTS))
         return parts.select(value).to_series()
+
+
+def _length_ms(text: pl.Expr, pattern: str) -> pl.Expr:
+    found = text.str.extract_groups(pattern)
+    parts = [found.struct[part].cast(pl.Float64, strict=False) * ms for part, ms in _CLOCK_MS.items()]
+    return pl.when(pl.coalesce(parts).is_not_null()).then(pl.sum_horizontal(parts))
 
 
 def whole(value: pl.Expr) -> pl.Expr:

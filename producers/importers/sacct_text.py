@@ -109,6 +109,8 @@ def _check(file: InputFile, names: Sequence[str]) -> None:
         file.note("It has no AllocTRES field, so its jobs are counted but hold nothing.")
     elif not {"alloctres", "reqtres", "allocgres"}.intersection(names):
         file.note("It has no AllocTRES field, so its jobs hold no GPUs.")
+    if "user" not in names:
+        file.note("It has no User field, so its jobs have no user.")
     if "submit" not in names:
         file.note("It has no Submit field, so each job counts as submitted when it started, with no wait.")
 

@@ -6,6 +6,7 @@ from itertools import chain
 
 import polars as pl
 
+from jobmeter.producers.collectors import slurm_fields
 from jobmeter.producers.importers import quotas
 from jobmeter.producers.importers.delimited import IS_TOTAL, plain
 from jobmeter.producers.importers.headings import MOMENTS, NAMES, RESOURCES, Headings
@@ -55,7 +56,7 @@ def _choose_columns(file: InputFile, headings: Headings, first: pl.DataFrame | N
     if "started" in found:
         found.discard("wait")
     # GPUs under a name that we lack must not pass for none.
-    hinted = any(re.search(r"(?i)gpu|[gt]res\b", name) for name in headings.header)
+    hinted = any(re.search(r"(?i)gpu|^[gt]res|[gt]res(?![a-z])", name) for name in headings.header)
     needs = {
         "job_id": "job_id" in found,
         "started": "started" in found or {"submitted", "wait"} <= found or {"ended", "duration"} <= found,
@@ -78,8 +79,14 @@ def _choose_columns(file: InputFile, headings: Headings, first: pl.DataFrame | N
 def _parse(file: InputFile, headings: Headings, numbers: Numbers, rows: pl.DataFrame) -> pl.DataFrame:
     """Every column of `NAMES`, as numbers where it holds them, with the times that follow from others."""
     found = headings.found
-    if rows["job_id"].str.contains(r"^[\d_+]+\.(batch|extern)$").any():
+    ids = rows["job_id"]
+    parents = ids.str.extract(r"^([\d_+]+)\.\d+$").drop_nulls()
+    if ids.str.contains(r"^[\d_+]+\.(batch|extern)$").any() or parents.is_in(ids.implode()).any():
         raise file.error("it has Slurm's job steps, which would count as jobs. Use --format sacct.")
+    if "gpus" in found and rows["gpus"].str.contains("gpu[:=]|cpu=").any():
+        cards = slurm_fields.gpus(slurm_fields.gres_as_tres(pl.col("gpus")))
+        none = pl.when(pl.col("gpus").str.contains("(^|,)cpu=")).then(pl.lit("0"))
+        rows = rows.with_columns(gpus=pl.coalesce(slurm_fields.whole(cards).cast(pl.String), none, "gpus"))
     rows = numbers.read(rows, headings.units([name for name in _NUMBERS if name != "duration"]))
     for name in _AMOUNTS:
         if name in found and rows.select((pl.col(name).is_null() & pl.col("reason").is_null()).any()).item():
@@ -116,19 +123,21 @@ def _records(rows: pl.DataFrame) -> pl.DataFrame:
         pl.when(col("job_id").str.contains(r"^\d[.,]\d+E\+\d+$")).then(
             fault("job_id", "has been rounded by a spreadsheet")
         ),
+        pl.when(col("job_id").str.contains(r"^\d+_\[")).then(
+            fault("job_id", "stands for several tasks; use --format sacct")
+        ),
         pl.when(latest.is_null()).then(pl.lit("it has no time")),
         pl.when(over & started.is_not_null() & ended.is_null()).then(pl.lit("it is over but has no end")),
         pl.when((state == "succeeded") & started.is_null()).then(pl.lit("it succeeded but has no start")),
         pl.when(ended < started).then(pl.lit("it ends before it starts")),
     )
-    number = pl.concat_str(
-        col("job_id", "task").str.replace(r"^(\d+)\.0$", "$1"), separator="_", ignore_nulls=True
-    )
+    given_id = col("job_id").str.replace(r"^(\d+)\.0$", "$1")
+    number = pl.concat_str(given_id, "task", separator="_", ignore_nulls=True)
     requeued = state.eq_missing("requeued")  # the run is over, and the job waits again
     outcome = pl.when(over & ~requeued).then(state)
     # Without its submission, a row that starts as another ends must not pass for that one's requeue.
     alone = submitted.is_null() & ~requeued & ~col("may_rerun") & ~number.str.contains("+", literal=True)
-    attempt = pl.coalesce(col("attempt").str.strip_suffix(".0"), pl.when(alone).then(pl.lit("1")))
+    attempt = pl.coalesce(col("attempt"), pl.when(alone).then(pl.lit("1")))
     records = rows.select(
         "line",
         "reason",

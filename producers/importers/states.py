@@ -12,10 +12,11 @@ _STATES = {
     for meaning, states in {
         "succeeded": "completed complete succeeded success successful pass passed done finished ok cd",
         "failed": "failed fail failure error timeout timedout outofmemory outofme oom nodefail bootfail "
-        "deadline preempted evicted lost f to nf",
+        "deadline preempted evicted lost exit f to nf",
         "cancelled": "cancelled canceled killed aborted stopped revoked ca",
         "requeued": "requeued requeuehold requeuefed specialexit resizing rq",
-        "live": "running suspended completing r pending queued waiting held submitted pd",
+        "live": "running suspended completing r pending queued waiting held submitted pd "
+        "run pend active inprogress",
     }.items()
     for state in states.split()
 }

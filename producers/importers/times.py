@@ -20,10 +20,12 @@ _SPELLED = (
     r"(?:(?:t|,? +(?:at )?|[_:])(?<hour>\d{1,2})[:.](?<minute>\d\d)"
     r"(?:[:.](?<second>\d\d)(?:[.,](?<part>\d+))?)?"
     r" *(?:(?<half>[ap])\.?m\.?)?)?"
-    r" *(?<utc>z|utc|gmt)? *(?:(?<sign>[-+])(?<hours>\d\d?):?(?<minutes>[0-5]\d)?)?$"
+    r" *(?<utc>z|utc|gmt)? *(?:(?<sign>[-+])(?<hours>\d\d?):?(?<minutes>[0-5]\d)?(?: [a-z]{3,5})?)?$"
 )
 _COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:[t ]?(\d\d):?(\d\d):?(\d\d)(z|[-+][\d:]+)?)?$"
 _CTIME = r"^[a-z]{3} ([a-z]{3}) +(\d\d?) ([\d:]+) (?:(utc|gmt) )?(\d{4})$"
+# A zero, as databases and languages print it in any zone.
+_ZERO = r"^(?:0\.0+$|0000-00-00|0001-01-01|(?:1970-01-01|1969-12-31)(?:$|[T ]\d\d:(?:00|30|45):00))"
 _ORDERS = {"dmy": "cba", "mdy": "cab", "ymd": "abc"}  # which parts are the year, month and day
 _SHEET_EPOCH_DAYS = 25569  # spreadsheets count days from the end of 1899
 
@@ -76,13 +78,17 @@ class Times:
         # The two commonest spellings skip the general pattern.
         iso = pl.when(text.str.contains(r"^[0-9]{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d$")).then(text)
         epoch = _epoch(text.cast(pl.Int64, strict=False))
-        table = texts.to_frame("text").with_columns(
-            wall=iso.str.replace("T", " ", literal=True)
-            .str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False, cache=False)
-            .cast(pl.Int64)
-            .fill_null(epoch),
-            offset=pl.when(epoch.is_not_null()).then(pl.lit(0, pl.Int64)),
-            set=False,
+        table = (
+            texts.to_frame("text")
+            .select(pl.when(~text.str.contains(_ZERO)).then(text))
+            .with_columns(
+                wall=iso.str.replace("T", " ", literal=True)
+                .str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False, cache=False)
+                .cast(pl.Int64)
+                .fill_null(epoch),
+                offset=pl.when(epoch.is_not_null()).then(pl.lit(0, pl.Int64)),
+                set=False,
+            )
         )
         others = (
             table.with_row_index()
@@ -91,7 +97,8 @@ class Times:
             .filter(~text.is_in(UNSET))
         )
         if others.height:
-            read = self._spelled(others.with_columns(line=lines.gather(others["index"] % len(lines))))
+            others = others.with_columns(line=lines.gather(others["index"] % len(lines)))
+            read = self._spelled(others, others.height + table["wall"].count())
             table = table.with_columns(
                 table[name].scatter(others["index"], read[name]) for name in ("wall", "offset", "set")
             )
@@ -119,8 +126,11 @@ class Times:
             .then(pl.lit(skipped)),
         )
 
-    def _spelled(self, table: pl.DataFrame) -> pl.DataFrame:
-        """`wall`, the time on the clock, and the clock's `offset` from UTC where the text states one."""
+    def _spelled(self, table: pl.DataFrame, count: int) -> pl.DataFrame:
+        """`wall`, the time on the clock, and the clock's `offset` from UTC where the text states one.
+
+        `count` is how many times there are, with those that are read already.
+        """
         text = pl.col("text")
         table = table.with_columns(
             text.str.replace(_COMPACT, "${1}-${2}-${3} ${4}:${5}:${6}${7}")
@@ -144,6 +154,14 @@ class Times:
         serial = pl.when(number.is_between(29221, 73050)).then(  # 1980 to 2099
             ((number - _SHEET_EPOCH_DAYS) * 86400).round().cast(pl.Int64) * SECOND_MS
         )
+        # A trace's seconds since its own start pass through the range of day numbers.
+        strays = table.filter(number.is_between(1, 10**8), serial.is_null(), epoch.is_null())
+        if strays.height > max(1, count // 4):
+            line, given = strays.sort("line").select("line", "text").row(0)
+            raise JobmeterError(
+                f"{self._file_name}: {self.place} {line}: '{given}' and other times are numbers too small "
+                "for dates. If they count seconds from the start of a trace, add its Unix time to them."
+            )
         east = hours * HOUR_MS + minutes * MINUTE_MS
         return table.select(
             wall=pl.coalesce(pl.lit(self._days(table)) * DAY_MS + clock, epoch, serial),

@@ -135,6 +135,7 @@ def test_the_parts_of_a_heterogeneous_job_are_one_job():
             (2, 8, 24000, "k80"),
         ),
         ({"AllocTRES": "", "AllocCPUS": "8", "ReqMem": "2Gn", "NNodes": "2"}, (0, 8, 4096, "")),
+        ({"AllocTRES": "", "NCPUS": "8", "AllocGRES": "7696487:4"}, (4, 8, 0, "")),
         ({"AllocTRES": "", "NCPUS": "8", "ReqMem": "500Mc"}, (0, 8, 4000, "")),
     ],
 )

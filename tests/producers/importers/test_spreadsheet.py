@@ -269,3 +269,73 @@ def test_a_workbooks_duration_cell_gives_the_end(hours):
 def test_a_file_of_blank_rows_has_no_header():
     with pytest.raises(JobmeterError, match="it has no header"):
         read(",,\n\n")
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "field", "expected"),
+    [
+        *(("task", none, "sample_key", "1") for none in ["-1", "4294967294", "N/A", "NULL"]),
+        ("task", "0.0", "sample_key", "1_0"),
+        *(("user", none, "user", "") for none in ["NULL", "\\N", "None"]),
+        ("user", "nan", "user", "nan"),
+        ("uid", "1001.0", "user", "1001"),
+        ("memory", "16Gi", "memory_mib", 16384),
+        ("STAT", "EXIT", "outcome", "failed"),
+        ("status", "In progress", "ended_at", None),
+    ],
+)
+def test_other_tools_spellings_mean_what_they_do_there(column, cell, field, expected):
+    (job,) = read(f"id,gpus,start,end,{column}\n1,1,2026-03-14,2026-03-15,{cell}\n").jobs
+    assert job[field] == expected
+
+
+def test_a_duration_may_be_written_in_parts():
+    lengths = ["1h30m", "PT1H30M", "1h 29min 60s", "P0DT90M", "P1M", "h"]
+    rows = (f"{number},1,2026-03-14,{length}\n" for number, length in enumerate(lengths))
+    found = read("id,gpus,start,elapsed\n" + "".join(rows))
+    assert ([job["ended_at"] for job in found.jobs], list(found.refused)) == (
+        [at("2026-03-14 01:30")] * 4,
+        [6, 7],
+    )
+
+
+def test_gpus_in_slurms_spelling_do_not_pass_for_none_and_can_be_mapped():
+    cells = ["gpu:a100:2", '"cpu=8,gres/gpu=4"', "cpu=8", "", '"1=8,1001=2"']
+    saved = "id,cpus,start,end,gres_alloc\n" + "".join(
+        f"1,8,2026-03-14,2026-03-15,{cell}\n" for cell in cells
+    )
+    with pytest.raises(JobmeterError, match="--map gpus="):
+        read(saved)
+    found = read(saved, mapping=(("gpus", "gres_alloc"),))
+    assert ([job["gpu_milli"] for job in found.jobs], list(found.refused)) == ([2000, 4000, 0, 0], [6])
+
+
+def test_a_count_of_gpus_beside_thousandths_needs_a_choice():
+    saved = "id,num_gpu,gpu_milli,start,end\n1,8,1000,2026-03-14,2026-03-15\n"
+    with pytest.raises(JobmeterError, match="'num_gpu' and 'gpu_milli'"):
+        read(saved)
+    assert read(saved, mapping=(("gpus", "num_gpu"),)).jobs[0]["gpu_milli"] == 8000
+
+
+def test_numbered_steps_and_ranges_of_tasks_are_not_jobs():
+    with pytest.raises(JobmeterError, match="--format sacct"):
+        read(HEADER + ADA + ADA.replace("7,", "7.0,"))
+    found = read(HEADER + "".join(ADA.replace("7,", f"{name},") for name in ["7.0", "7.1", "8_[1-5]"]))
+    assert (len(found.jobs), list(found.refused)) == (2, [4])
+
+
+def test_seconds_since_a_traces_start_do_not_pass_for_spreadsheet_days():
+    with pytest.raises(JobmeterError, match=r"line 2: '10'.*start of a trace"):
+        read("id,gpus,start,end\n1,1,10,500\n2,1,40000,50000\n")
+
+
+@pytest.mark.parametrize(
+    "zero",
+    ["1970-01-01 00:00:00", "1969-12-31 19:00:00", "0001-01-01T00:00:00Z", "0000-00-00 00:00:00", "0.0"],
+)
+def test_a_zero_that_was_printed_as_a_date_is_no_time(zero):
+    assert read(HEADER + JOSE.replace(",,", f",{zero},")).jobs == read(HEADER + JOSE).jobs
+
+
+def test_a_zones_name_after_its_offset_is_passed_over():
+    assert read(CLEAN.replace("19:00:00", "20:00:00 +0100 CET")).jobs == read(CLEAN).jobs

@@ -100,6 +100,13 @@ def test_our_events_come_back_as_they_were_with_times_in_either_form():
     assert (found.jobs, found.samples, found.refused, found.notes) == ([job], [sample], {}, "")
 
 
+def test_a_list_or_an_object_for_a_value_costs_only_its_line():
+    good = run("a", at("2026-03-14"), at("2026-03-15")) | {"topic": "jobs"}
+    changes = [{"user": []}, {"labels": [["a"]]}, {"labels": {}}, {"labels": ["a"]}, {"other": {"user": [1]}}]
+    found = read("\n".join(json.dumps(good | change) for change in changes), "jsonl")
+    assert (sorted(found.refused), len(found.jobs)) == ([1, 2, 3], 2)
+
+
 def test_bad_events_are_refused_by_line_and_a_misspelt_field_is_named():
     good = run("a", at("2026-03-14"), at("2026-03-15")) | {"topic": "jobs"}
     changes = [{"gpu_milli": 1.5}, {"vc": {"a": 1}}, {"event": "over"}, {"topic": "usage.vc"}, {"gpus": 2}]
