@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from zipfile import ZipFile
 
+import polars as pl
 import pyarrow as pa
 
 from jobmeter.schemas.clock import now_at
@@ -12,13 +14,16 @@ from jobmeter.sinks.migrate import migrations
 from jobmeter.sinks.store import INSERT_SETTINGS, Store, sql
 
 MANIFEST = "jobmeter.json"
+PIECE_RECORDS = 300_000
 
-# What cuts a large table into pieces that fit in memory. Others go a partition at a time.
-_PIECES = {
-    "samples": "quarter_at",
-    "user_windows": "toDate(time)",
-    "allocation_windows": "toStartOfHour(time)",
-    "job_states": "cityHash64(job_id) % 16",
+# A large table is cut into pieces that fit in memory. For each: a number to cut by, and a row's records.
+_WINDOWS = "toInt64(time)", "1 + length(records.vc)"
+_CUTS = {
+    **{f"{grain}_windows": _WINDOWS for grain in ("user", "vc", "allocation")},
+    "samples": ("quarter_at", "1"),
+    "marks": ("intDiv(complete_through, 86400000)", "1"),
+    "job_events": ("intDiv(first_at, 60000)", "2"),
+    "job_states": ("toInt64(cityHash64(job_id) % 1024)", "1 + length(tenures.vc)"),
 }
 # While a pipeline runs, tables are copied at different moments. In this order, whatever changes
 # meanwhile is still marked dirty or is newer in the raw events, and no revision outranks its claim.
@@ -35,16 +40,18 @@ def write(store: Store, archive: ZipFile) -> Iterator[float]:
     """Yields the share done."""
     began_at, names = now_at(), tables(store)
     for done, table in enumerate(names):
-        piece = _PIECES.get(table, "_partition_id")
-        named = {"table": table}
-        values = store.query(
-            f"SELECT DISTINCT toString({piece}) FROM {{table:Identifier}}", **named
-        ).to_series()
-        for number, value in enumerate(values):
-            text = f"SELECT * FROM {{table:Identifier}} WHERE {piece} = {{value:String}}"
-            rows = store.client.raw_query(text, named | {"value": value}, fmt="Native")
+        key, records = _CUTS.get(table, ("toInt64(0)", "1"))
+        sizes = store.query(
+            f"SELECT {key} AS key, sum({records}) AS size FROM {{table:Identifier}} GROUP BY 1 ORDER BY 1",
+            table=table,
+        )
+        # The first and last pieces are open, for rows that arrive meanwhile.
+        cuts = sizes.filter((pl.col("size").cum_sum() // PIECE_RECORDS).diff() > 0)["key"]
+        text = f"SELECT * FROM {{table:Identifier}} WHERE {key} >= {{first:Int64}} AND {key} < {{end:Int64}}"
+        for number, (first, end) in enumerate(pairwise([-(2**62), *cuts, 2**62])):
+            rows = store.client.raw_query(text, {"table": table, "first": first, "end": end}, fmt="Native")
             archive.writestr(f"{table}/{number}.{len(rows)}.zst", pa.compress(rows, "zstd", asbytes=True))
-            yield (done + number / len(values)) / len(names)
+            yield (done + number / (len(cuts) + 1)) / len(names)
     archive.writestr(MANIFEST, json.dumps({"migration": max(migrations()), "began_at": began_at}))
 
 
