@@ -14,6 +14,7 @@ from jobmeter.services import adopt_policy, open_store
 from jobmeter.settings import Settings
 from jobmeter.sinks import days, revocations
 from jobmeter.sinks.history import StoredHistory
+from jobmeter.sinks.store import sql
 from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
@@ -35,9 +36,19 @@ def rebuild(settings: Settings, first: date | None, last: date | None, cluster: 
     with open_store(settings) as store:
         adopt_policy(store, settings)
         history = StoredHistory(store)
-        work = stored_quarters(history, span_of(first, last, settings.timezone), cluster)
+        span = span_of(first, last, settings.timezone)
+        work = stored_quarters(history, span, cluster)
         for name, starts in work.items():
+            before = Revisions(name, history.claim(name)[0]).take()
             follow("Rebuilding", late.write_directly(history, name, starts, settings.windowing))
+            store.command(
+                sql("jobmeter.sinks", "hide_unwritten_jobs"),
+                cluster=name,
+                revision=before,
+                start_at=max(span.start_at, history.policy().frozen_before_at),
+                end_at=span.end_at,
+                settled_at=now_at() - settings.windowing.grace_ms,
+            )
         follow("Adding up days", days.add_up(store, now_at()))
     say(f"Rebuilt {sum(map(len, work.values())):,} quarter hours.")
 

@@ -16,6 +16,7 @@ from jobmeter.settings import Settings
 from jobmeter.sinks.history import StoredHistory
 from jobmeter.sinks.store import Store, sql
 from jobmeter.streams import late
+from jobmeter.streams.kernel.windows import Windows
 
 SHOWN = 50
 _NAMES = ["vc", "user", "gpu_model"]
@@ -25,16 +26,19 @@ def verify(settings: Settings, first: date | None, last: date | None, cluster: s
     span = span_of(first, last, settings.timezone)
     # Newer windows change between one reading and the next.
     end_at = min(span.end_at, floor_to(now_at() - settings.windowing.grace_ms, QUARTER_MS))
-    shown: list[pl.DataFrame] = []
-    count = 0
+    shown: dict[str, list[pl.DataFrame]] = {"windows": [], "jobs": []}
+    counts = dict.fromkeys(shown, 0)
 
     def check(blocks: list[tuple[str, list[int]]]) -> Iterator[float]:
-        nonlocal count
         for done, (name, block) in enumerate(blocks, 1):
             for chunk in late.chunks(history, name, block):
-                found = differences(store, name, chunk)
-                shown.append(found.head(max(0, SHOWN - count)))
-                count += found.height
+                windows, jobs = late.recompute(history, name, chunk)
+                for kind, found in (
+                    ("windows", _of_windows(store, name, chunk, windows)),
+                    ("jobs", _of_jobs(store, name, chunk, jobs, end_at)),
+                ):
+                    shown[kind].append(found.head(max(0, SHOWN - counts[kind])))
+                    counts[kind] += found.height
             yield done / len(blocks)
 
     with open_store(settings) as store:
@@ -43,8 +47,9 @@ def verify(settings: Settings, first: date | None, last: date | None, cluster: s
         follow(
             "Verifying", check([(name, block) for name in sorted(work) for block in late.blocks(work[name])])
         )
-    if count:
-        print_rows(pl.concat(shown), settings.timezone)
+    if count := sum(counts.values()):
+        for kind in filter(counts.get, shown):
+            print_rows(pl.concat(shown[kind]), settings.timezone)
         raise JobmeterError(
             f"{count:,} stored figures differ from the raw events. If the pipeline is still catching up, "
             "try again later. Otherwise `jobmeter rebuild` corrects them."
@@ -53,9 +58,8 @@ def verify(settings: Settings, first: date | None, last: date | None, cluster: s
     say(f"No differences in {checked:,} quarter hours before {moment(end_at, settings.timezone)}.")
 
 
-def differences(store: Store, cluster: str, span: Span) -> pl.DataFrame:
+def _of_windows(store: Store, cluster: str, span: Span, windows: Windows) -> pl.DataFrame:
     """A row for each figure of `span` that is stored otherwise than the kernel now computes it."""
-    windows, _ = late.recompute(StoredHistory(store), cluster, span)
     found = []
     for table, computed in ("user_windows", windows.user), ("vc_windows", windows.vc):
         lengths = computed["length_ms"].unique().to_list()
@@ -86,3 +90,33 @@ def differences(store: Store, cluster: str, span: Span) -> pl.DataFrame:
             "computed",
         )
     )
+
+
+def _of_jobs(store: Store, cluster: str, span: Span, computed: pl.DataFrame, settled_at: int) -> pl.DataFrame:
+    """The same for the jobs that begin in `span`, and were last seen before `settled_at`."""
+    stored = store.query(sql("jobmeter.sinks", "job_states"), cluster=cluster, **span._asdict())
+    tenures = {
+        name: pl.col("tenures").list.eval(pl.element().struct.field(name.removeprefix("tenures.")))
+        for name in stored.columns
+        if name.startswith("tenures.")
+    }
+    flat = computed.filter(~pl.col("revoked")).with_columns(**tenures).select(stored.columns)
+    last_seen = pl.coalesce("finished_at", "observed_at")
+    sides = (
+        side.with_columns(observed_at=last_seen, exists=True) for side in (stored, flat.cast(stored.schema))
+    )
+    both = next(sides).join(next(sides), on="job_id", how="full", coalesce=True)
+    both = both.filter(pl.max_horizontal("observed_at", "observed_at_right") < settled_at)
+    found = []
+    for name in "exists", *stored.columns[1:]:
+        pair = {"stored": pl.col(name), "computed": pl.col(f"{name}_right")}
+        in_both = pl.col("exists") & pl.col("exists_right") | (name == "exists")
+        differing = both.filter(in_both, pair["stored"].ne_missing(pair["computed"]))
+        as_text = {
+            side: (
+                value.cast(pl.List(pl.String)).list.join(",") if name in tenures else value.cast(pl.String)
+            )
+            for side, value in pair.items()
+        }
+        found.append(differing.select(cluster=pl.lit(cluster), job="job_id", figure=pl.lit(name), **as_text))
+    return pl.concat(found).fill_null("-").sort("job", maintain_order=True)

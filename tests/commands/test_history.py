@@ -3,6 +3,7 @@
 import os
 import uuid
 from pathlib import Path
+from zipfile import ZipFile
 
 import polars as pl
 import pytest
@@ -64,7 +65,22 @@ def test_verify_finds_stored_usage_that_no_event_explains(store, awkward, jobmet
     store.command("TRUNCATE TABLE samples")
     assert jobmeter("verify").returncode == 1
     jobmeter("rebuild")
-    assert stored(store) == {}
+    assert (stored(store), count(store, "jobs")) == ({}, 0)
+
+
+def test_verify_compares_jobs_too(store, jobmeter):
+    load(store, jobs(*(run(name, T, T + HOUR_MS) for name in ("renamed", "lost", "right"))))
+    store.command(
+        "INSERT INTO job_states SELECT * REPLACE (revision + 1 AS revision, job_id = 'lost' AS revoked, "
+        "'x' AS name, [5] AS `tenures.gpu_milli`) FROM job_states WHERE job_id != 'right'"
+    )
+    assert [line.split()[1:] for line in jobmeter("verify").stdout.splitlines()[1:]] == [
+        ["lost", "exists", "-", "true"],
+        ["renamed", "name", "x"],
+        ["renamed", "tenures.gpu_milli", "5", "1000"],
+    ]
+    jobmeter("rebuild")
+    assert (jobmeter("verify").returncode, count(store, "jobs")) == (0, 3)
 
 
 def test_rebuild_applies_a_corrected_rule_to_the_past_and_subscribers_get_it(store, jobmeter):
@@ -173,7 +189,9 @@ def test_backup_of_an_embedded_store_restores_whole_to_a_server(
     )
     rig.publish([(JOBS, "c", b"\xff\x00 not Avro")])
     rig.drain()
+    monkeypatch.setattr(archive, "PIECE_RECORDS", count(store, "job_events"))
     assert jobmeter("backup", "first.zip").returncode == 0
+    assert sum(name.startswith("job_events/") for name in ZipFile("first.zip").namelist()) > 1
     assert Path("first.zip").stat().st_mode & 0o077 == 0
     assert "exists" in jobmeter("backup", "first.zip").stderr
     assert "not empty" in jobmeter("restore", "first.zip").stderr
