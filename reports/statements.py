@@ -13,6 +13,7 @@ from jobmeter.reports.settings import Rate
 from jobmeter.reports.usage import COUNTS, EXACT, OWNER, Request
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.units import RESOURCES, Span
+from jobmeter.sinks import policies
 from jobmeter.sinks.store import Store
 
 _ADJUSTED = [*COUNTS, *(resource.total("held") for resource in RESOURCES), "charge"]
@@ -72,8 +73,10 @@ def draft(store: Store, month: date, prices: Prices, now_at: int) -> tuple[State
     covered = coverage.assess(store, request, span, now_at)
     exact = usage.totals(store, request, span, OWNER)
     unpriced = list(summary.unpriced(exact))
-    adjustments = [_adjustments(store, statement, closed) for statement in closed]
-    for place, earlier in enumerate(closed):
+    whole_from_at = _whole_from(store)
+    adjustable = [statement for statement in closed if statement.span.start_at >= whole_from_at]
+    adjustments = [_adjustments(store, statement, closed) for statement in adjustable]
+    for place, earlier in enumerate(adjustable):
         if earlier.currency != prices.currency and earlier.rates and adjustments[place].height:
             adjustments[place] = adjustments[place].clear()
             unpriced.append(
@@ -100,6 +103,17 @@ def save(store: Store, statement: Statement) -> Statement:
     row = {"month": statement.name, "closed_at": statement.closed_at, "body": statement.model_dump_json()}
     store.insert("statements", pl.DataFrame([row]))
     return stored(store, [statement.month])[0]
+
+
+def _whole_from(store: Store) -> int:
+    """Windows before this may have expired, which must not be taken for a correction and refunded.
+
+    They expire by the month in UTC, and only where time is frozen.
+    """
+    frozen_before_at = policies.current(store).frozen_before_at
+    if days := usage.stored_days(store, Request()):
+        return min(frozen_before_at, periods.start_of(days.first.replace(day=1), "UTC"))
+    return frozen_before_at
 
 
 def _lines(exact: pl.DataFrame) -> pl.DataFrame:

@@ -1,7 +1,9 @@
 from decimal import Decimal
 from pathlib import Path
 
+from jobmeter.schemas.policy import Retention
 from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS
+from jobmeter.sinks import policies, retention
 from tests.events import at, jobs, load, run
 from tests.reports.scenes import mark, rows
 
@@ -92,3 +94,17 @@ def test_a_month_in_doubt_is_closed_only_by_force(store, jobmeter):
     configure(3)
     jobmeter("close", "2026-02")
     assert billed(jobmeter, "2026-02") == [("", "ada", 1, 3), ("2026-01", "ada", 1, 0)]
+
+
+def test_a_month_whose_windows_have_expired_is_not_refunded(store, jobmeter):
+    configure(2)
+    load(
+        store, jobs(run("a", JAN, JAN + HOUR_MS), run("b", FEB, FEB + HOUR_MS), run("c", MAR, MAR + HOUR_MS))
+    )
+    for month in "2026-01", "2026-02":
+        jobmeter("close", month)
+    load(store, jobs(run("late", FEB, FEB + HOUR_MS), source="late"))
+    policies.amend(store, retention=Retention(quarter_windows_days=365))
+    retention.expire(store, FEB + 365 * DAY_MS, summarise=None)
+    jobmeter("close", "2026-03", "--force")
+    assert billed(jobmeter, "2026-03") == [("", "ada", 1, 2), ("2026-02", "ada", 1, 2)]
