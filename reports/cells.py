@@ -85,6 +85,16 @@ def cell(name: str, value: Any, timezone: str = "UTC") -> str:
     return f"{value:z,.2f}".rstrip("0").rstrip(".")
 
 
+def cells(section: Section, timezone: str) -> list[list[str]]:
+    """Each shown column's visible cells. A value that repeats is written once."""
+    columns = []
+    for name in section.columns:
+        values = section.visible[name].to_list()
+        texts = {value: cell(name, value, timezone) for value in set(values)}
+        columns.append(list(map(texts.__getitem__, values)))
+    return columns
+
+
 def footing(section: Section, name: str) -> str:
     """A column's cell in the row of totals."""
     if section.total and name in section.total:

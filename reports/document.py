@@ -61,13 +61,13 @@ class Section:
         ]
 
     @property
-    def visible(self) -> list[dict[str, Any]]:
-        return self.rows[: self.limit].to_dicts()
+    def visible(self) -> pl.DataFrame:
+        return self.rows[: self.limit]
 
     @property
     def rest(self) -> str:
         """What to say of the rows that are not visible."""
-        hidden = self.rows.height - self.rows[: self.limit].height
+        hidden = self.rows.height - self.visible.height
         return "And more." if self.is_cut else f"And {hidden:,} more." if hidden else ""
 
     def is_number(self, name: str) -> bool:
@@ -92,19 +92,6 @@ class Document:
     @property
     def filled(self) -> list[Section]:
         return [section for section in self.sections if section.rows.height and section.columns]
-
-    @property
-    def file_notes(self) -> list[str]:
-        """For the formats that hold every row."""
-        return [
-            *self.notes,
-            *(
-                f"The section {one.name} has its first {one.rows.height:,} rows. "
-                f"`jobmeter report --section {one.name}` gives them all."
-                for one in self.sections
-                if one.is_cut
-            ),
-        ]
 
     def section(self, name: str) -> Section:
         return next(section for section in self.sections if section.name == name)

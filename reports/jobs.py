@@ -64,18 +64,22 @@ def listing(jobs: pl.DataFrame, request: Request, search: Search) -> Section:
     return Section("jobs", "", jobs, [name for name in shown if name not in given])
 
 
+def with_id(store: Store, request: Request, job_id: str) -> pl.DataFrame:
+    """The jobs with this very id, or else those that qualify it after a slash."""
+    jobs = ask(store, "job", job_id=job_id, **request.filters)
+    return jobs.filter(job_id=job_id) if job_id in jobs["job_id"] else jobs
+
+
 def identify(store: Store, request: Request, text: str) -> dict[str, Any]:
     """The job with this id, or else the only one whose id or name holds this text."""
-    jobs = ask(store, "job", job_id=text, **request.filters)
-    if text in jobs["job_id"]:
-        jobs = jobs.filter(job_id=text)
-    elif jobs.is_empty():
+    jobs = with_id(store, request, text)
+    if jobs.is_empty():
         jobs = find(store, request, Search(text=text, limit=CANDIDATES + 1))
     if jobs.is_empty():
         raise JobmeterError(f"No job has {text!r} in its id or name. `jobmeter jobs` lists them.")
     if jobs["job_id"].n_unique() > 1:
-        ids = [*map(printable, jobs["job_id"][:CANDIDATES]), *(["..."] if jobs.height > CANDIDATES else [])]
-        raise JobmeterError(f"Several jobs match {text!r}: {', '.join(ids)}. Give a whole id.")
+        ids = _some(jobs["job_id"].to_list())
+        raise JobmeterError(f"Several jobs match {text!r}: {ids}. Give a whole id.")
     if jobs.height > 1:
         clusters = ", ".join(map(printable, jobs["cluster"]))
         raise JobmeterError(f"Several clusters have a job {text!r}: {clusters}. Choose one with --cluster.")
@@ -123,8 +127,20 @@ def detail(store: Store, job: dict[str, Any], timezone: str) -> Document:
             ),
         ],
         list(_figures(job, efficiency.row(0, named=True))),
-        ["This job's end is an estimate: its source stopped seeing it."] if job["estimated"] else [],
+        list(_notes(store, job)),
     )
+
+
+def _notes(store: Store, job: dict[str, Any]) -> Iterator[str]:
+    if job["estimated"]:
+        yield "This job's end is an estimate: its source stopped seeing it."
+    namesakes = ask(store, "job", job_id=job["job_id"], **Request(cluster=job["cluster"]).filters)["job_id"]
+    if others := [other for other in namesakes if other != job["job_id"]]:
+        yield f"Other jobs have had this id: {_some(others)}."
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join([*map(printable, names[:CANDIDATES]), *(["..."] if len(names) > CANDIDATES else [])])
 
 
 def _figures(job: dict[str, Any], efficiency: dict[str, float | None]) -> Iterator[Figure]:

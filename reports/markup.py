@@ -16,6 +16,8 @@ environment = Environment(
 )
 environment.globals |= {
     "cell": cells.cell,
+    "cells": cells.cells,
+    "zip": zip,
     "heading": cells.heading,
     "footing": cells.footing,
     "legend": charts.legend,

@@ -1,6 +1,8 @@
 """Rows as CSV or JSON, and documents in every format. Users' text stays text in each."""
 
 import json
+from collections.abc import Iterator
+from itertools import chain
 
 import polars as pl
 import polars.selectors as cs
@@ -8,6 +10,7 @@ import polars.selectors as cs
 from jobmeter.reports.document import Document
 
 DECIMALS = 9
+ROWS_AT_ONCE = 20_000
 
 MEDIA_TYPES = {
     "csv": "text/csv",
@@ -17,14 +20,9 @@ MEDIA_TYPES = {
 }
 
 
-def csv(rows: pl.DataFrame) -> bytes:
-    # A spreadsheet would run a cell that begins like a formula.
-    inert = rows.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
-    return _with_iso_times(inert).write_csv(float_precision=DECIMALS, float_scientific=False).encode()
-
-
-def json_list(rows: pl.DataFrame) -> bytes:
-    return _json(_records(rows))
+def as_rows(rows: pl.DataFrame, output: str) -> Iterator[bytes]:
+    """CSV or a JSON list, in pieces, so that millions of rows are never all in memory as text."""
+    return _csv(rows) if output == "csv" else chain(_json_list(rows), [b"\n"])
 
 
 def as_file(document: Document, output: str) -> bytes:
@@ -38,17 +36,32 @@ def as_file(document: Document, output: str) -> bytes:
 
         return workbook(document)
     if output == "json":
-        sections = {section.name: _records(section.rows) for section in document.sections}
-        return _json({"title": document.title, "notes": document.file_notes, **sections})
+        members = {"title": [_json(document.title)], "notes": [_json(document.notes)]}
+        members |= {section.name: list(_json_list(section.rows)) for section in document.sections}
+        lines = (b"".join([_json(name), b": ", *pieces]) for name, pieces in members.items())
+        return b"{\n" + b",\n".join(lines) + b"\n}\n"
     from jobmeter.reports.terminal import as_text
 
     return as_text(document).encode()
 
 
-def _records(rows: pl.DataFrame) -> list[dict[str, object]]:
-    """Money is a string, which no reader rounds."""
-    plain = rows.with_columns(cs.float().round(DECIMALS), (cs.decimal() | cs.date()).cast(pl.String))
-    return _with_iso_times(plain).to_dicts()
+def _csv(rows: pl.DataFrame) -> Iterator[bytes]:
+    # A spreadsheet would run a cell that begins like a formula.
+    inert = pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1")
+    for first in range(0, max(1, rows.height), ROWS_AT_ONCE):
+        some = _with_iso_times(rows.slice(first, ROWS_AT_ONCE).with_columns(inert))
+        text = some.write_csv(include_header=not first, float_precision=DECIMALS, float_scientific=False)
+        yield text.encode()
+
+
+def _json_list(rows: pl.DataFrame) -> Iterator[bytes]:
+    """A line for each row. Money is a string, which no reader rounds."""
+    yield b"["
+    for number, some in enumerate(rows.iter_slices(ROWS_AT_ONCE)):
+        plain = some.with_columns(cs.float().round(DECIMALS), (cs.decimal() | cs.date()).cast(pl.String))
+        lines = _with_iso_times(plain).write_ndjson().encode().removesuffix(b"\n")
+        yield (b",\n" if number else b"\n") + lines.replace(b"\n", b",\n")
+    yield b"\n]" if rows.height else b"]"
 
 
 def _with_iso_times(rows: pl.DataFrame) -> pl.DataFrame:
@@ -56,4 +69,4 @@ def _with_iso_times(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _json(value: object) -> bytes:
-    return json.dumps(value, indent=1).encode() + b"\n"
+    return json.dumps(value).encode()

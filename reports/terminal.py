@@ -1,21 +1,20 @@
 """Documents as text, for a terminal or a mail's plain part."""
 
 import io
+from collections.abc import Sequence
 
 import polars as pl
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from jobmeter.reports.cells import cell, footing, heading
+from jobmeter.reports.cells import cells, footing, heading
 from jobmeter.reports.document import Document, Section
 from jobmeter.schemas.text import printable
 
 WIDTH = 80
 NARROWEST_NAME = 7
-
-_RULED = box.Box("    \n    \n ── \n    \n ── \n ── \n    \n    \n")
 
 
 def show(document: Document, console: Console | None = None) -> None:
@@ -38,7 +37,7 @@ def show(document: Document, console: Console | None = None) -> None:
             console.print(Text(printable(section.title), "bold"))
         if section.remark:
             console.print(Text(printable(section.remark), "dim"))
-        console.print(_table(section, document.timezone, console.width), crop=False)
+        _show_table(section, document.timezone, console)
         if section.rest:
             console.print(Text(section.rest, "dim"))
 
@@ -49,33 +48,54 @@ def as_text(document: Document) -> str:
     return "".join(line.rstrip() + "\n" for line in text.getvalue().splitlines())
 
 
-def _table(section: Section, timezone: str, room: int) -> Table:
-    names = section.columns
-    rows = [[Text(cell(name, row[name], timezone)) for name in names] for row in section.visible]
+def _show_table(section: Section, timezone: str, console: Console) -> None:
+    """Laid out here, since Rich's tables take half a minute for 100,000 rows."""
+    names, room = section.columns, console.width
+    columns = cells(section, timezone)
     footer = [footing(section, name) for name in names]
     widths = [
-        max(*map(len, heading(name).split()), len(footer[place]), *(row[place].cell_len for row in rows))
-        for place, name in enumerate(names)
+        max(map(cell_len, {*heading(name).split(), total, *texts}))
+        for name, total, texts in zip(names, footer, columns, strict=True)
     ]
     gap = 2 if sum(widths) + 2 * (len(names) - 1) <= room else 1
     spare = _fit(widths, section, room - gap * (len(names) - 1))
     whole_headings = [max(width, len(heading(name))) for name, width in zip(names, widths, strict=True)]
     if sum(whole_headings) - sum(widths) <= spare:
         widths = whole_headings
-    table = Table(
-        box=_RULED,
-        show_edge=False,
-        pad_edge=False,
-        padding=(0, gap - 1, 0, 0),
-        show_footer=bool(section.total),
-        width=sum(widths) + gap * (len(names) - 1),
-    )
-    for name, width, total in zip(names, widths, footer, strict=True):
-        side = "right" if section.is_number(name) else "left"
-        table.add_column(heading(name), total, justify=side, width=width, overflow="fold")  # type: ignore[arg-type]
-    for row in rows:
-        table.add_row(*row)
-    return table
+    rights = list(map(section.is_number, names))
+
+    def lines(table: Sequence[Sequence[str]], at_bottom: bool = False) -> str:
+        folded = []
+        for texts, width, right in zip(table, widths, rights, strict=True):
+            known = {text: _folded(text, width, right, console) for text in set(texts)}
+            folded.append(map(known.__getitem__, texts))
+        return "\n".join(
+            (" " * gap).join(line).rstrip()
+            for row in zip(*folded, strict=True)
+            for line in zip(*_of_one_height(row, widths, at_bottom), strict=True)
+        )
+
+    rule = "─" * (sum(widths) + gap * (len(names) - 1))
+    console.out(lines([[heading(name)] for name in names], at_bottom=True), style="bold", highlight=False)
+    console.file.write(f"{rule}\n{lines(columns)}\n")
+    if section.total:
+        console.file.write(f"{rule}\n")
+        console.out(lines([[total] for total in footer]), style="bold", highlight=False)
+
+
+def _folded(text: str, width: int, right: bool, console: Console) -> list[str]:
+    """The cell's lines, each as wide as its column."""
+    lines = [text]
+    if cell_len(text) > width:
+        lines = [line.plain.rstrip() for line in Text(text).wrap(console, width, overflow="fold")]
+    return [pad + line if right else line + pad for line in lines for pad in [" " * (width - cell_len(line))]]
+
+
+def _of_one_height(row: Sequence[list[str]], widths: list[int], at_bottom: bool) -> Sequence[list[str]]:
+    if (height := max(map(len, row))) == 1:
+        return row
+    blanks = ([" " * width] * (height - len(lines)) for lines, width in zip(row, widths, strict=True))
+    return [blank + lines if at_bottom else lines + blank for blank, lines in zip(blanks, row, strict=True)]
 
 
 def _fit(widths: list[int], section: Section, room: int) -> int:

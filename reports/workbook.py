@@ -13,17 +13,19 @@ from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.text import printable
 
 MAX_ROWS = 2**20 - 1  # Excel's, less the heading
+_CUT = "The section {name} has its first {rows:,} rows. `jobmeter report --section {name}` gives them all."
 
 
 def workbook(document: Document) -> bytes:
     file = io.BytesIO()
-    with Workbook(file, {"in_memory": True}) as book:
+    with Workbook(file, {"constant_memory": True}) as book:
         sheet, bold = book.add_worksheet("summary"), book.add_format({"bold": True})
         sheet.set_column(0, 2, 26)
         lines = [
             [document.title],
             [document.subtitle],
-            *([note] for note in document.file_notes),
+            *([note] for note in document.notes),
+            *([_CUT.format(name=one.name, rows=one.rows.height)] for one in document.sections if one.is_cut),
             [],
             *([figure.label, figure.value, figure.remark] for figure in document.figures),
         ]
@@ -45,16 +47,19 @@ def _add_sheet(book: Any, section: Section, timezone: str) -> None:
     sheet, bold = book.add_worksheet(section.name), book.add_format({"bold": True, "bottom": 1})
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, rows.height, rows.width - 1)
+    writers = []
     for place, column in enumerate(rows.iter_columns()):
         style = book.add_format({"num_format": _number_format(column)})
-        sheet.set_column(place, place, max(len(column.name) + 4, 20 if column.dtype == pl.Datetime else 14))
+        width = max(len(column.name) + 4, 20 if column.dtype == pl.Datetime else 14)
+        sheet.set_column(place, place, width)
         sheet.write_string(0, place, column.name, bold)
         # The plain `write` would take some text for a formula or a link.
-        for row, value in enumerate(column, 1):
-            if isinstance(value, str):
-                sheet.write_string(row, place, value, style)
-            elif value is not None:
-                sheet.write(row, place, value, style)
+        other = sheet.write_number if column.dtype.is_numeric() else sheet.write
+        writers.append((place, sheet.write_string if column.dtype == pl.String else other, style))
+    for row, values in enumerate(rows.iter_rows(), 1):  # each goes to disk as the next begins
+        for (place, write, style), value in zip(writers, values, strict=True):
+            if value is not None:
+                write(row, place, value, style)
 
 
 def _number_format(column: pl.Series) -> str:

@@ -41,7 +41,7 @@ multiIf({{ variable("resource") }} = 'CPU', {{ cpu }}, {{ variable("resource") }
             toInt64(if({{ allowed }} AND summed AND day >= $__fromTime AND day + 85500 < $__toTime, 86400000, 900000)),
             cluster, day
         FROM window_days
-        WHERE grain = '{{ grain }}' AND {{ chosen(["cluster"]) }} AND day > $__fromTime - 86400 AND day < $__toTime
+        WHERE grain = '{{ grain }}' AND {{ chosen(["cluster"]) }} AND day >= toStartOfDay($__fromTime, 'UTC') AND day < $__toTime
     )
 {%- endmacro %}
 

@@ -1,7 +1,7 @@
 {# Use is kept by allocation for quarter hours only, so this takes each one that the range touches. #}
 {# The jobs are first ranked by a hash, which is far quicker than grouping a million of them by name. -#}
 WITH sampled AS (
-    SELECT *, sipHash128(job_id, user) AS key, {{ hours("_idle") }} AS idle_hours
+    SELECT *, cityHash64(job_id, user) AS key, {{ hours("_idle") }} AS idle_hours
     FROM allocation_measures
     WHERE {{ chosen(scope) }} AND job_id != '' AND time >= toStartOfFifteenMinutes($__fromTime) AND time < $__toTime
         AND {{ fewest_windows("allocation") }}

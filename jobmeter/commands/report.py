@@ -1,6 +1,7 @@
 """`jobmeter report`. CSV and JSON take a short path, which imports nothing of the full report."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,7 +42,7 @@ class Target:
         return self.format in ("csv", "json")
 
     def put_rows(self, rows: pl.DataFrame) -> None:
-        self._put(render.csv(rows) if self.format == "csv" else render.json_list(rows))
+        self._put(render.as_rows(rows, self.format))
 
     def put(self, document: Document) -> None:
         if self.section:
@@ -56,11 +57,11 @@ class Target:
             from jobmeter.reports.terminal import show
 
             return show(document)
-        return self._put(render.as_file(document, self.format))
+        return self._put([render.as_file(document, self.format)])
 
-    def _put(self, content: bytes) -> None:
+    def _put(self, pieces: Iterable[bytes]) -> None:
         with self.file.open("wb") if self.file else nullcontext(sys.stdout.buffer) as stream:
-            stream.write(content)
+            stream.writelines(pieces)
             stream.flush()
 
 
@@ -88,7 +89,7 @@ def report(settings: Settings, request: Request, target: Target, newest: bool) -
 
         if newest and not (request.first or request.last) and (stored := usage.stored_days(store, request)):
             request = request.over(periods.around("month", stored.last))
-        most_jobs = summary.JOBS_IN_FILE if target.format in ("json", "xlsx") else 0
+        most_jobs = summary.JOBS_IN_FILE if target.format == "xlsx" else 0
         if target.section in ("idle", "failed") and not target.top:
             most_jobs = jobs.ALL
         document = summary.build(store, request, most_jobs=most_jobs)

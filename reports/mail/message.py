@@ -59,7 +59,7 @@ def compose(
     for name, chart in pictures.items():
         body.add_related(charts.png(chart), "image", "png", cid=f"<{name}>", disposition="inline")
     message.add_attachment(
-        render.csv(usage.query(store, replace(request, by=("vc", "user")))),
+        b"".join(render.as_rows(usage.query(store, replace(request, by=("vc", "user"))), "csv")),
         "text",
         "csv",
         filename=f"usage-{request.period}-{request.first}.csv",

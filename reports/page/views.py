@@ -14,7 +14,7 @@ from jobmeter.reports.facts import TOP
 from jobmeter.reports.page import job as pictures
 from jobmeter.reports.page.place import PERIODS, Place
 from jobmeter.reports.periods import day_of
-from jobmeter.reports.queries import ask, background
+from jobmeter.reports.queries import background
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.sinks.store import Store
@@ -73,7 +73,7 @@ class Views:
     def job(self, query: Query) -> str:
         place = self._place("/job", query)
         job_id = place.query.get("id", "")
-        found = ask(self.store, "job", job_id=job_id, **place.request.filters)
+        found = jobs.with_id(self.store, place.request, job_id)
         if found.height != 1:
             raise NotFoundError(
                 f"There is no job {job_id!r} here, or it needs its cluster. Try the list of jobs."
@@ -99,7 +99,7 @@ class Views:
         name = f"usage-{place.days.first}-{place.days.last}.{output}"
         if output in ("csv", "json"):
             rows = usage.query(self.store, place.request)
-            return name, render.csv(rows) if output == "csv" else render.json_list(rows)
+            return name, b"".join(render.as_rows(rows, output))
         most_jobs = summary.JOBS_IN_FILE if output == "xlsx" else 0
         return name, render.as_file(summary.build(self.store, place.request, most_jobs=most_jobs), output)
 

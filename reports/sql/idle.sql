@@ -1,7 +1,7 @@
 -- The jobs are first ranked by a hash, which is four times as quick as grouping a million of them by name.
 WITH
     sampled AS (
-        SELECT *, sipHash128(cluster, vc, user, job_id) AS key FROM allocation_measures
+        SELECT *, cityHash64(cluster, vc, user, job_id) AS key FROM allocation_measures
         WHERE job_id != '' AND $in_span AND $fewest_windows AND $chosen
     )
 SELECT

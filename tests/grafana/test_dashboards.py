@@ -176,6 +176,7 @@ def test_a_days_figures_agree_with_the_report(filled, ask, end_at, resource, hou
 def test_short_range_reads_minutes_unless_they_have_expired(ask):
     assert ask("vc", "in this range", (clock(10, 2), clock(10, 5)))["Hours held"][0] == pytest.approx(0.1)
     assert ask("vc", "in this range", (OLD, OLD + HOUR_MS))["Hours held"][0] == pytest.approx(5)
+    assert ask("vc", "in this range", (0, OLD + DAY_MS))["Hours held"][0] == pytest.approx(5)
     assert ask("vc", "quota", (clock(10), clock(11)), 15).height == 60
     assert ask("vc", "quota", (OLD, OLD + HOUR_MS), 15)["Held"].to_list() == pytest.approx([5] * 4)
     assert ask("vc", "quota", (DAY - 364 * DAY_MS, DAY + DAY_MS), 86400).height == 365

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 import polars as pl
 
+from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.frames import CAPACITY, Poll
+from jobmeter.schemas.units import HOUR_MS
 from jobmeter.services import open_store
 from jobmeter.settings import exactly
 from jobmeter.sinks.history import StoredHistory
@@ -39,6 +41,11 @@ def mark(store, start_at, end_at, every_ms=60_000, cluster="c", source="poller",
     names = {"cluster": pl.lit(cluster), "source": pl.lit(source), "topic": pl.lit(topic)}
     store.insert("marks", marks.with_columns(**names, poll_interval_ms=every_ms))
     StoredHistory(store).save_floor(cluster, end_at)
+
+
+def noon_zone():
+    """A zone where it is about noon, so that no day begins or is still closing while a test runs."""
+    return f"Etc/GMT{now_at() // HOUR_MS % 24 - 12:+}"
 
 
 def rows(result):

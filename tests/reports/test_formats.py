@@ -7,6 +7,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+from jobmeter.reports import render, summary
 from jobmeter.reports.cells import cell
 from jobmeter.schemas.text import printable
 from jobmeter.schemas.units import HOUR_MS
@@ -126,3 +127,21 @@ def test_a_name_cannot_add_a_header_or_markup_to_mail(jobmeter, name):
 )
 def test_values_are_written_for_people(name, value, text):
     assert cell(name, value) == text
+
+
+def test_rows_come_whole_in_any_number_of_pieces(jobmeter, monkeypatch):
+    monkeypatch.setattr(render, "ROWS_AT_ONCE", 3)
+    assert len(rows(jobmeter("jobs", "--cluster", "c", "--format", "csv"))) == len(NAMES)
+    assert {job["name"] for job in json.loads(jobmeter("jobs", "--format", "json").stdout)} == {*NAMES, ""}
+    assert json.loads(jobmeter("jobs", "--vc", "none", "--format", "json").stdout) == []
+
+
+def test_only_the_worst_jobs_are_fetched_but_totals_and_sections_are_whole(jobmeter, monkeypatch):
+    monkeypatch.setattr(summary, "JOBS_IN_FILE", 0)
+    jobmeter("report", "--cluster", "c", "--top", 2, "-o", "report.xlsx")
+    book = openpyxl.load_workbook("report.xlsx")
+    assert [book[name].max_row - 1 for name in ("idle", "failed", "waste")] == [2, 2, len(NAMES)]
+    assert "The section failed has its first 2 rows" in str(list(book["summary"].values))
+    assert len(rows(jobmeter("report", "--section", "failed", "--format", "csv", "--cluster", "c"))) == len(
+        NAMES
+    )

@@ -14,7 +14,7 @@ from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.units import DAY_MS, HOUR_MS
 from jobmeter.settings import exactly
 from tests.events import at, jobs, load, run, sighting
-from tests.reports.scenes import capacity, mark
+from tests.reports.scenes import capacity, mark, noon_zone
 from tests.reports.smtp import smtp_server
 
 OPS = "ops@example.org"
@@ -138,7 +138,10 @@ def test_the_role_sends_yesterdays_summary(store, store_settings, inbox):
     mark(store, now_at() - HOUR_MS, now_at())
     rates = [{"since": "2020-01-01", "gpu_hour": 0.1}]
     settings = exactly(
-        clickhouse=store_settings.clickhouse, mail=inbox.settings | {"periods": ["day"]}, rates=rates
+        clickhouse=store_settings.clickhouse,
+        mail=inbox.settings | {"periods": ["day"]},
+        rates=rates,
+        timezone=noon_zone(),
     )
     assert ("mail" in roles.wanted(settings), "mail" in roles.wanted(store_settings)) == (True, False)
     role = roles.spawn("mail", settings)

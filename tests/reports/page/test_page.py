@@ -162,3 +162,9 @@ def test_task_charts_stack_shares_in_lifecycle_order_and_keep_gaps(store):
     levels = [(name, [shares[index] for index in minutes]) for name, shares in cpu.areas.items()]
     assert levels == [("train", [0.5, None, 0.25]), ("agent", [None, None, 0.125])]
     assert gpu.areas["main"][0] == 0.75
+
+
+def test_a_job_whose_id_was_reused_opens_and_names_the_other(visitor, store):
+    load(store, jobs(run("7", TEN, ELEVEN, 2), run("7/2", TEN, ELEVEN, 3)))
+    assert "Other jobs have had this id: 7/2." in visitor.get("/job?id=7").text
+    assert '<dd class="value">3.00<' in visitor.get("/job?id=7/2").text
