@@ -104,7 +104,7 @@ def serve(case, folder, count, pipe):
             pipe.send(advance(now_at))
 
 
-def measure(case, count, folder):
+def measure(case, count, folder, polls=POLLS):
     """CPU seconds and records, for each poll."""
     context = multiprocessing.get_context("spawn")
     pipe, theirs = context.Pipe()
@@ -112,7 +112,7 @@ def measure(case, count, folder):
     server.start()
     settings = source(**pipe.recv(), **CASES[case][1], timeout_seconds=300)
     with closing(Poller(settings, folder, Spool(folder / "spool", 1024).put)) as poller:
-        for number in range(POLLS):
+        for number in range(polls):
             pipe.send(now_at := minute(10 + number / 2))
             pipe.recv()
             began_s = time.process_time()

@@ -86,6 +86,8 @@ def _unnumbered(records: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:
     reasons = pl.Series("reason", dtype=pl.String).extend_constant(None, records.height)
     if tasks.is_empty():
         return reasons
+    # A file may list an array's own row beside its tasks.
+    stored = stored.join(records, on=["job_id", "submitted_at"], how="anti")
     plain = stored.select(_MINUTE, "source", id=_JOB.str.extract(r"^(\d+)(?:@\d+#\d+)?$"))
     ids = pl.concat(
         tasks.select("row", _MINUTE, id=name) for name in (_JOB.str.extract(r"^(\d+)"), "sample_key")

@@ -141,6 +141,11 @@ def test_rows_wait_for_a_collector_that_would_send_them_under_other_keys(is_slur
     )
 
 
+def test_a_table_with_a_row_for_an_array_beside_its_tasks_can_be_imported_again():
+    store = Store()
+    assert ([store.take("csv", table(7, "7_1", "7_2")) for _ in range(2)], store.totals) == ([{}, {}], (3, 6))
+
+
 def test_rows_of_one_id_that_were_submitted_apart_and_started_together_all_count():
     store = Store()
     store.take("csv", table(1, 1).replace(str(SUBMITTED), str(SUBMITTED + 5000), 1))
