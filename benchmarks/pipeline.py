@@ -5,13 +5,14 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from itertools import count, islice
+from pathlib import Path
 
 import numpy as np
 import polars as pl
-import psutil
 from bench import ROUNDS, cpu_s, paused, services, simulator, spread, wait_until
 from confluent_kafka import TopicPartition
 
+from jobmeter.broker import open_broker
 from jobmeter.pipeline import ACCOUNTING, open_pipeline
 from jobmeter.schemas import codec
 from jobmeter.schemas.clock import now_at
@@ -65,10 +66,6 @@ def whole(bench):
             wait_until(lambda: bare_store.query("SELECT count() FROM system.merges").item() == 0)
         for name, (_, *rounds) in rates.items():
             print(f"{name}: {spread(rounds)} samples a second")
-        pipeline.store.command("OPTIMIZE TABLE samples FINAL")
-        size = "SELECT sum(bytes_on_disk) / sum(rows) FROM system.parts "
-        size += "WHERE active AND table = 'samples' AND database = currentDatabase()"
-        print(f"stored: {pipeline.store.query(size).item():.1f} bytes a sample")
 
 
 def workers(bench):
@@ -100,16 +97,21 @@ def workers(bench):
         print(f"{number} worker(s): {spread(rounds)} ns of CPU a sample")
 
 
-def await_worker(kafka):
-    wait_until(lambda: all(done >= end for done, end in kafka.lag("streams", READ).values()), every_s=0.2)
+def await_worker(kafka, every_s=0.2):
+    wait_until(lambda: all(done >= end for done, end in kafka.lag("streams", READ).values()), every_s=every_s)
+
+
+def long_id(number):
+    """As long and as random as a pod's."""
+    return pl.format("{}-{}", number.hash(1), number.hash(2)).str.slice(0, 36)
 
 
 def tasks(allocations, each, start_at):
     """A sighting of each of some running allocations, and a sample of each of their tasks."""
     number = pl.int_range(allocations)
     sightings = pl.select(
-        job_id=number.cast(str),
-        allocation_id=number.cast(str),
+        job_id=long_id(number),
+        allocation_id=long_id(number),
         vc=pl.format("vc{}", number % 50),
         user=pl.format("user{}", number % 1000),
     ).with_columns(
@@ -121,7 +123,7 @@ def tasks(allocations, each, start_at):
     )
     number = pl.int_range(allocations * each)
     measured = pl.select(
-        sample_key=(number // each).cast(str), task=(number % each).cast(str), cpu_used_milli=number % 1000
+        sample_key=long_id(number // each), task=(number % each).cast(str), cpu_used_milli=number % 1000
     )
     return JOBS.complete(sightings), SAMPLES.complete(
         measured.with_columns(start_at=0, end_at=0, cpu_reserved_milli=1000)
@@ -188,19 +190,33 @@ def latency(bench, seconds=120):
 
 
 def memory(bench, hours=10):
-    """A worker's peak memory with 100,000 running tasks in 25,000 allocations, polled every minute."""
+    """A worker's peak memory with 100,000 running tasks in 25,000 allocations, polled every minute.
+
+    It takes the polls one by one, and then a second worker finds all of them waiting.
+    """
     start_at = floor_to(now_at(), HOUR_MS) - hours * HOUR_MS
     records = dict(zip(READ, tasks(25_000, 4, start_at), strict=True))
+
+    def polls(minute):
+        at = start_at + minute * MINUTE_MS
+        return [poll_of(kind, rows, at - MINUTE_MS, at) for kind, rows in records.items()]
+
+    def peak(pipeline):
+        await_worker(pipeline.kafka)
+        status = Path(f"/proc/{pipeline.children[0].pid}/status").read_text()
+        return f"at most {int(status.partition('VmHWM:')[2].split()[0]) / 1024:,.0f} MiB"
+
     with open_pipeline(bench.installation(), ["streams"]) as pipeline:
-        publisher, worker, peak = pipeline.kafka.publisher(), psutil.Process(pipeline.children[0].pid), 0
+        publisher = pipeline.kafka.publisher()
         for minute in range(1, hours * 60 + 1):
-            at = start_at + minute * MINUTE_MS
-            publisher.send(poll_of(kind, rows, at - MINUTE_MS, at) for kind, rows in records.items())
-            if minute % 2 == 0:
-                await_worker(pipeline.kafka)
-                peak = max(peak, worker.memory_info().rss)
+            publisher.send(polls(minute))
+            await_worker(pipeline.kafka, every_s=0.02)
             if minute in (60, hours * 60):
-                print(f"after {minute // 60} h: at most {peak / 2**20:,.0f} MiB", flush=True)
+                print(f"after {minute // 60} h: {peak(pipeline)}", flush=True)
+    with open_broker(settings := bench.installation()) as kafka:
+        kafka.publisher().send(poll for minute in range(1, hours * 60 + 1) for poll in polls(minute))
+    with open_pipeline(settings, ["streams"]) as pipeline:
+        print(f"{hours} h as a backlog: {peak(pipeline)}")
 
 
 if __name__ == "__main__":

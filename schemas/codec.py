@@ -4,7 +4,6 @@ import io
 import json
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
 from typing import Any, Self
 
 import fastavro
@@ -16,9 +15,6 @@ from jobmeter.schemas.frames import REJECTED, Kind, Poll
 
 FRAME_BYTES = 1 << 19  # what a poll is split to, before compression
 MAX_MESSAGE_BYTES = 1 << 24
-_DECODE_BYTES = (
-    1 << 21
-)  # the decoder's growing buffers then reuse memory, where larger ones fault in new pages
 WIRE_MAGIC = b"\0"  # Confluent's wire format: this, then the schema's id
 WIRE_HEADER_BYTES = 5
 
@@ -81,23 +77,19 @@ def decode(kind: Kind, values: Sequence[bytes]) -> tuple[pl.DataFrame, dict[int,
     Also returns why each of the others, by its place, could not be decoded.
     """
     header, skip = kind.header, len(kind.header)
-    faults: dict[int, str] = {}
     # An empty body never decodes, so a message with the wrong header takes the path of any other fault.
     bodies = [value[skip:] + _END_BYTES if value.startswith(header) else b"" for value in values]
-
-    def halves(first: int, last: int) -> list[pl.DataFrame]:
+    decoded, faults = [], {}
+    untried = [(0, len(bodies))] if bodies else []
+    while untried:  # a run that holds a fault is halved, until the fault stands alone
+        first, last = untried.pop()
         try:
-            return [_decode_bodies(kind, bodies[first:last]).with_row_index("index", first)]
+            decoded.append(_decode_bodies(kind, bodies[first:last]).with_row_index("index", first))
         except ValueError as error:
-            if last - first == 1:
+            if (middle := (first + last) // 2) > first:
+                untried += [(middle, last), (first, middle)]
+            else:
                 faults[first] = _fault(kind, values[first], error)
-                return []
-        middle = (first + last) // 2
-        return halves(first, middle) + halves(middle, last)
-
-    step = max(1, len(bodies) * _DECODE_BYTES // (1 + sum(map(len, bodies))))
-    cuts = [*range(0, len(bodies), step), len(bodies)]
-    decoded = [table for first, last in pairwise(cuts) for table in halves(first, last)]
     return pl.concat(decoded or [pl.DataFrame(kind.arrow.empty_table()).with_row_index("index")]), faults
 
 

@@ -17,6 +17,7 @@ from jobmeter.streams.ports import History, Windowing
 from jobmeter.streams.revisions import Revisions
 from jobmeter.streams.watermark import Watermark
 
+MAX_WAITING_ROWS = 1_500_000  # of samples that wait in memory for job records to catch up with them
 _EVENT_AT = {JOBS: pl.col("observed_at"), SAMPLES: pl.col("end_at")}
 _LAST_AT = {JOBS: LAST_AT, SAMPLES: pl.col("end_at")}
 
@@ -83,8 +84,10 @@ class Account:
 
     def flush(self, read_through: dict[Kind, int]) -> None:
         """Publish the windows that changed and mark the late ones. Offsets may be committed after this."""
-        complete_at = self._watermark.at(read_through) - self._windowing.grace_ms
-        closing_at = max(self.ledger.closed_at, floor_to(complete_at, MINUTE_MS))
+        complete_at = self._watermark.at(read_through)
+        if self.ledger.sample_rows() > MAX_WAITING_ROWS:  # the job records will correct these windows
+            complete_at = max(complete_at, self._watermark.at({SAMPLES: read_through[SAMPLES]}))
+        closing_at = max(self.ledger.closed_at, floor_to(complete_at - self._windowing.grace_ms, MINUTE_MS))
         for windows in self.ledger.windows(closing_at, self._policy.minutes_from(now_at())):
             self._emit(windows, closing_at, self._news)
         self.ledger.close(closing_at)

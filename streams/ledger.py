@@ -75,6 +75,9 @@ class Ledger:
         )
         self._minutes = pl.concat([self._minutes.filter(pl.col("window_at") < first_at), fresh])
 
+    def sample_rows(self) -> int:
+        return self._samples.height + self._minutes.height
+
     def touch(self, quarter_starts: set[int]) -> None:
         self.late |= {at for at in quarter_starts if at < self.floor_at}
         self._stale |= {at for at in quarter_starts if at >= self.floor_at}

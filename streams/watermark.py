@@ -38,11 +38,11 @@ class Watermark:
             )
 
     def at(self, read_through: Mapping[Kind, int]) -> int:
-        """`read_through` is the broker time up to which each topic has been read."""
+        """`read_through` names the topics that count, with the broker time up to which each is read."""
         live = {
             key: source
             for key, source in self._sources.items()
-            if read_through[key[0]] < source.heard_at + source.patience_ms
+            if key[0] in read_through and read_through[key[0]] < source.heard_at + source.patience_ms
         }
         if not live:
             return min(read_through.values()) - SILENT_AFTER_MS

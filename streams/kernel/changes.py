@@ -25,5 +25,6 @@ def changed_quarters(before: Resolved, after: Resolved) -> set[int]:
 
 
 def _difference(old: pl.DataFrame, new: pl.DataFrame, keys: list[str], amounts: list[str]) -> pl.DataFrame:
-    undone = old.with_columns(-pl.col(amounts))
-    return stack(pl.concat([undone, new]), keys, amounts).select(START, END)
+    both = pl.concat([old.with_columns(-pl.col(amounts)), new])
+    numbered = both.select(START, END, *amounts, key=both.select(keys).hash_rows())
+    return stack(numbered, ["key"], amounts).select(START, END)

@@ -14,6 +14,8 @@ from jobmeter.streams.kernel.jobs import AMOUNTS, Resolved
 
 _MEASURES = [name for name in USAGE_USER.columns if name not in OWNER]
 _WINDOW = pl.col("window_at")
+_QUARTER = _WINDOW // QUARTER_MS * QUARTER_MS
+_TOTALS = pl.col(samples.TOTALS).sum()
 
 
 class Windows(NamedTuple):
@@ -33,24 +35,30 @@ def roll_up(resolved: Resolved, summaries: pl.DataFrame, span: Span, *, minutes:
     length_ms = MINUTE_MS if minutes else QUARTER_MS
     in_span = _WINDOW.is_between(*span, closed="left")
     holdings = clip(resolved.holdings, span)
-    used = assign(_coarsen(summaries.filter(in_span), ["sample_key"], length_ms), resolved.tenures, span)
+    summaries = summaries.filter(in_span)
+    by_key = assign(_by_quarter(summaries), resolved.tenures, span)
+    used = by_key.lazy()
+    if minutes:
+        owners = used.select("sample_key", "window_at", *OWNER)
+        used = summaries.lazy().join(
+            owners, left_on=["sample_key", _QUARTER], right_on=["sample_key", _WINDOW]
+        )
+    used_by_owner = used.group_by("window_at", *OWNER).agg(_TOTALS).collect(engine="streaming")
     counts = milestones(resolved.jobs).with_columns(window_at=START // length_ms * length_ms).filter(in_span)
 
-    rows = pl.concat([_held(holdings, length_ms), used, counts], how="diagonal")
+    rows = pl.concat([_held(holdings, length_ms), used_by_owner, counts], how="diagonal")
     users = rows.group_by("window_at", *OWNER).agg(pl.col(_MEASURES).sum())
     peaks = _peaks(holdings, ["vc"], length_ms), _peaks(holdings, [], length_ms)
     tables = [_tables(users, *peaks, span, length_ms)]
-    names = ["sample_key", "job_id", *OWNER]
     if minutes:
-        quarter = (_WINDOW // QUARTER_MS * QUARTER_MS).alias("window_at")
-        users = users.group_by(quarter, *OWNER).agg(pl.col(_MEASURES).sum())
-        vc_peaks = peaks[0].group_by(quarter, "vc").agg(pl.col("gpu_peak_milli").max())
-        cluster_peaks = peaks[1].group_by(quarter).agg(pl.col("gpu_peak_milli").max())
+        users = users.group_by(_QUARTER, *OWNER).agg(pl.col(_MEASURES).sum())
+        vc_peaks = peaks[0].group_by(_QUARTER, "vc").agg(pl.col("gpu_peak_milli").max())
+        cluster_peaks = peaks[1].group_by(_QUARTER).agg(pl.col("gpu_peak_milli").max())
         tables.append(_tables(users, vc_peaks, cluster_peaks, span, QUARTER_MS))
-        used = _coarsen(used, names, QUARTER_MS)
 
+    names = ["sample_key", "job_id", *OWNER]
     user, vc = (pl.concat(lengths) for lengths in zip(*tables, strict=True))
-    return Windows(user, vc, _nest(used, [*names, *samples.TOTALS], names[:1], span, QUARTER_MS))
+    return Windows(user, vc, _nest(by_key, [*names, *samples.TOTALS], names[:1], span, QUARTER_MS))
 
 
 def milestones(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -65,10 +73,10 @@ def milestones(jobs: pl.DataFrame) -> pl.DataFrame:
     return both.with_columns(end_at=START + 1, gpu_model=pl.lit(""))
 
 
-def _coarsen(summaries: pl.DataFrame, names: list[str], length_ms: int) -> pl.DataFrame:
-    if not summaries.select((_WINDOW % length_ms != 0).any()).item():
+def _by_quarter(summaries: pl.DataFrame) -> pl.DataFrame:
+    if summaries.select((_WINDOW == _QUARTER).all()).item():
         return summaries
-    return summaries.group_by(_WINDOW // length_ms * length_ms, *names).agg(pl.col(samples.TOTALS).sum())
+    return summaries.lazy().group_by("sample_key", _QUARTER).agg(_TOTALS).collect(engine="streaming")
 
 
 def _held(holdings: pl.DataFrame, length_ms: int) -> pl.DataFrame:

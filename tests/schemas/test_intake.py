@@ -1,5 +1,7 @@
+import gc
 import io
 import random
+import weakref
 
 import fastavro
 import pytest
@@ -20,6 +22,21 @@ def intake(*values, kind=JOBS, partition=0, partitions=1):
     return take_in(
         Fetched(kind, partition, range(len(values)), [T + DAY_MS] * len(values), values), "t", partitions
     )
+
+
+def test_messages_are_freed_without_waiting_for_the_garbage_collector():
+    class Values(list):
+        pass
+
+    values = Values([GOOD, b"damaged", GOOD])
+    watched = weakref.ref(values)
+    gc.disable()
+    try:
+        take_in(Fetched(JOBS, 0, range(3), [T + DAY_MS] * 3, values), "t", 1)
+        del values
+        assert watched() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("kind", INPUTS, ids=lambda kind: kind.name)

@@ -262,3 +262,17 @@ def test_samples_older_than_minutes_are_kept_fill_their_quarter_hours(rig):
     rig.send(jobs(run("j", old, old + HOUR_MS)), samples(gpu_sample("j", old, old + HOUR_MS, 400)))
     rig.drain()
     assert stored(rig.store) == rig.expected()[0]
+
+
+def test_samples_far_ahead_of_job_records_leave_memory_and_still_find_their_owner(rig, monkeypatch):
+    monkeypatch.setattr("jobmeter.streams.account.MAX_WAITING_ROWS", 50)
+    rig.send(heartbeat(1), heartbeat(90))
+    rig.sink()
+    rig.work([JOBS], count=1)
+    for first in range(0, 90, 30):
+        minutes = [gpu_sample("j", minute(n), minute(n + 1), 400) for n in range(first, first + 30)]
+        rig.send(samples(*minutes, complete_through=minute(first + 30)))
+        rig.work([SAMPLES])
+    assert rig.owner._accounts["c"].ledger.sample_rows() < 50
+    rig.drain()
+    rig.assert_exact()
