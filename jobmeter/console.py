@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jobmeter.schemas.errors import JobmeterError
-from jobmeter.schemas.text import printable as printable
 
 # These log every reconnection and rebalance. What matters among that reaches us as an exception.
 _CHATTY = ("aiokafka", "asyncio", "clickhouse_connect", "faust", "librdkafka", "mode", "urllib3")

@@ -1,5 +1,7 @@
 """Keeps each day's sums, and deletes what is past its retention. One is enough for a store."""
 
+from itertools import takewhile
+
 from jobmeter.roles import stop_signal
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.units import QUARTER_MS, SECOND_MS, Span
@@ -10,6 +12,9 @@ from jobmeter.sinks.history import StoredHistory
 from jobmeter.sinks.store import Store
 from jobmeter.streams import late
 
+LEAST_PAUSE_MS = 30 * SECOND_MS
+REST_PER_LOOK = 100  # a look for changed days reads all of history, and may take 1% of the time
+
 
 def wanted(settings: Settings) -> bool:
     return True
@@ -18,12 +23,14 @@ def wanted(settings: Settings) -> bool:
 def run(settings: Settings) -> None:
     stopping = stop_signal()
     with open_store(settings) as store:
+        expired_at = 0
         while not stopping.is_set():
-            expire(store, settings, now_at())
-            for _ in days.add_up(store, now_at()):
-                if stopping.is_set():
-                    return
-            stopping.wait(retention.PAUSE_MS / SECOND_MS)
+            if now_at() >= expired_at + retention.PAUSE_MS:
+                expire(store, settings, expired_at := now_at())
+            began_at = now_at()
+            summed = list(takewhile(lambda _: not stopping.is_set(), days.add_up(store, began_at)))
+            rest_ms = 0 if summed else min(REST_PER_LOOK * (now_at() - began_at), retention.PAUSE_MS)
+            stopping.wait(max(rest_ms, LEAST_PAUSE_MS) / SECOND_MS)
 
 
 def expire(store: Store, settings: Settings, at: int) -> None:
