@@ -11,6 +11,7 @@ from jobmeter.schemas.limits import LAST_AT
 from jobmeter.schemas.topics import Message, Position, Publish
 from jobmeter.schemas.units import HOUR_MS, MINUTE_MS, QUARTER_MS, Span, floor_to
 from jobmeter.streams import late
+from jobmeter.streams.kernel.jobs import detach
 from jobmeter.streams.kernel.windows import Windows
 from jobmeter.streams.ledger import FOREVER, Ledger
 from jobmeter.streams.ports import History, Windowing
@@ -78,8 +79,8 @@ class Account:
         elif records.height:
             recalled = self._history.jobs_named(self.cluster, self.ledger.unknown(records), self.read[JOBS])
             self._described.append(self.ledger.add_jobs(records, recalled))
-            heard = records.select("job_id", pl.col("offset") + 1)
-            self.unstored = pl.concat([self.unstored, heard]).group_by("job_id").max()
+            heard = pl.concat([self.unstored, records.select("job_id", pl.col("offset") + 1)])
+            self.unstored = detach(heard.group_by("job_id").max())
         self.read[kind] = self.read[kind]._replace(offset=offset)
 
     def flush(self, read_through: dict[Kind, int]) -> None:

@@ -50,7 +50,7 @@ def resolve(records: pl.DataFrame, rules: Sequence[Rule] = ()) -> Resolved:
     # A record speaks from `since` onwards, so it silences every lesser record that begins no earlier.
     since = pl.col("since").fill_null(0)
     stands = _LAST | (since < since.cum_min(reverse=True).over(_ALLOCATION).shift(-1))
-    kept = ranked.with_columns(stands=stands).filter(pl.col("stands") | counters.IS_READING)
+    kept = detach(ranked.with_columns(stands=stands).filter(pl.col("stands") | counters.IS_READING))
     standing = attribute(reuse.separate(kept.filter("stands")), rules)
     winners = standing.filter(_LAST)
     readings = kept.filter(counters.IS_READING)
@@ -62,6 +62,11 @@ def resolve(records: pl.DataFrame, rules: Sequence[Rule] = ()) -> Resolved:
         tenures.drop("allocation"),
         _holdings(segments, tenures, readings),
     )
+
+
+def detach(rows: pl.DataFrame) -> pl.DataFrame:
+    """Copy the text. It points into the table that it was decoded in, and would keep all of that alive."""
+    return rows.with_columns(pl.col(pl.String) + "", pl.col(pl.List(pl.String)).list.eval(pl.element() + ""))
 
 
 def _rank(records: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from jobmeter.producers.simulator import Simulator
@@ -10,7 +11,7 @@ from jobmeter.streams.kernel.changes import changed_quarters
 from jobmeter.streams.kernel.jobs import describe, resolve
 from jobmeter.streams.kernel.samples import summarise
 from jobmeter.streams.kernel.windows import roll_up
-from tests.events import at, gpu_sample, run, sighting
+from tests.events import at, gpu_sample, jobs, run, sighting
 from tests.streams import reference
 
 T = at("2026-01-31T23:00")
@@ -158,3 +159,14 @@ def test_free_card_is_neither_covered_nor_idle_but_stray_use_shows():
     free = [gpu_sample("", T, minute(1), used, sample_key="", device=str(used)) for used in (0, 300)]
     assert total("gpu_covered_milli_ms", [], free) == total("gpu_idle_milli_ms", [], free) == 0
     assert total("gpu_used_milli_ms", [], free, "(unassigned)") == 300 * MINUTE_MS
+
+
+def test_resolved_jobs_keep_none_of_the_decoded_table_alive():
+    name = "longer than the twelve bytes that are stored in place"
+    heartbeats = jobs(*(sighting(name, T, T + n, labels=[name]) for n in range(1, 2000))).records
+    before = pa.total_allocated_bytes()
+    decoded = heartbeats.to_arrow().take(pa.array(range(heartbeats.height)))
+    resolved = resolve(pl.DataFrame(decoded))
+    del decoded
+    assert resolved.records["labels"].to_list() == [[name]]
+    assert pa.total_allocated_bytes() - before < 10_000
