@@ -60,12 +60,14 @@ def job_rows(table: pl.DataFrame) -> pl.DataFrame:
     """Add the missing fields, and drop steps, which repeat what their job holds."""
     missing = [name for name in (*TEXTS, *TIMES, "reason") if name not in table.columns]
     table = table.with_columns(pl.lit(None, pl.String).alias(name) for name in missing)
-    table = table.with_columns(pl.col(TEXTS).replace("", None)).with_columns(
-        id=pl.coalesce("jobid", "jobidraw")
-    )
+    table = table.with_columns(pl.col(TEXTS).replace("", None))
+    # A tool may save the job 7 as 7.0. Unlike the step of that name, it has a user.
+    owned, ids = pl.col("user").is_not_null(), pl.col("jobid", "jobidraw")
+    bare = ids.str.strip_suffix(".0")
+    table = table.with_columns(pl.when(owned & ~bare.is_in(ids.implode())).then(bare).otherwise(ids))
+    table = table.with_columns(id=pl.coalesce("jobid", "jobidraw"))
     step = _ID.str.contains(rf"^{fields.JOB_ID}\.[\w+]+$")
     # A spreadsheet saves the step 7.0 as 7. It still follows its job, and has no user.
-    owned = pl.col("user").is_not_null()
     step |= ~owned & (pl.when(owned).then(_ID).forward_fill() == _ID)
     return table.filter(~step.fill_null(False))
 

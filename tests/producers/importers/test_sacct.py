@@ -204,6 +204,11 @@ def test_a_step_that_a_spreadsheet_saved_as_its_job_s_id_is_no_job():
     assert (len(found.jobs), found.skipped) == (1, 2)
 
 
+def test_a_job_whose_id_was_saved_as_a_float_is_no_step():
+    found = sacct({"JobID": "7.0"}, {"JobID": "7.0", "User": ""}, {"JobID": "8"}, {"JobID": "8.0"})
+    assert ([job["job_id"] for job in found.jobs], found.skipped) == (["7", "8"], 2)
+
+
 @pytest.mark.parametrize("number", ["1,200", "1.200", "\uff14"])
 def test_a_number_in_doubt_is_refused(number):
     assert sorted(sacct({"AllocTRES": "", "NCPUS": number}, {"ElapsedRaw": number}).refused) == [2, 3]
