@@ -53,7 +53,7 @@ def chunks(history: History, cluster: str, block: Collection[int]) -> Iterator[S
 
 def _loads(counts: pl.DataFrame, length_ms: int) -> dict[int, int]:
     """The memory that each quarter hour takes to compute, in samples: its events, and its window rows."""
-    jobs, owners = pl.col("jobs"), counts["owners"].max()
+    jobs, owners = pl.col("jobs"), counts.select(pl.col("owners").max()).item()
     spread = pl.col("samples") + pl.col("sampled_ms") * SAMPLES_A_SUMMARY // length_ms
     throughout = counts.select(START, END, jobs, load=spread * QUARTER_MS // (END - START))
     once = counts.select(END, start_at=END - QUARTER_MS, jobs=jobs * 0, load=jobs * SAMPLES_A_JOB)
