@@ -46,9 +46,9 @@ WINDOW = ["vc", "user", "length_ms", "window_at"]  # a whole VC has no user
 # Each engine's backlog, in polls, so that a round takes it several seconds.
 CONTESTS = {
     "samples": {
-        "jobmeter": 600,
+        "jobmeter": 1500,
         "kafka-streams plain": 200,
-        "kafka-streams combined": 600,
+        "kafka-streams combined": 1500,
         "quix plain": 25,
         "quix combined": 200,
         "faust plain": 10,
@@ -56,9 +56,9 @@ CONTESTS = {
     },
     "singles": {"jobmeter": 100, "quix plain": 25},
     "jobs": {
-        "jobmeter": 400,
-        "kafka-streams plain": 400,
-        "kafka-streams combined": 400,
+        "jobmeter": 800,
+        "kafka-streams plain": 800,
+        "kafka-streams combined": 800,
         "quix combined": 30,
         "faust combined": 8,
     },

@@ -14,12 +14,15 @@ def clip(intervals: pl.DataFrame, span: Span) -> pl.DataFrame:
 
 
 def split(intervals: pl.DataFrame, length_ms: int) -> pl.DataFrame:
-    """Cut intervals at every multiple of `length_ms`, and give each part its `window_at`."""
+    """Cut intervals at every multiple of `length_ms`, and give each part its `window_at`.
+
+    The first parts all come first, since they need no copy of the other columns.
+    """
     window = pl.col("window_at")
-    parts = intervals.with_columns(window_at=START // length_ms * length_ms)
-    if not parts.select((window + length_ms < END).any()).item():
-        return parts
-    parts = parts.with_columns(window_at=pl.int_ranges(window, END, length_ms))
-    return parts.explode("window_at", empty_as_null=False).with_columns(
-        start_at=pl.max_horizontal(START, window), end_at=pl.min_horizontal(END, window + length_ms)
-    )
+    firsts = intervals.with_columns(window_at=START // length_ms * length_ms)
+    longer = firsts.filter(window + length_ms < END)
+    if longer.is_empty():
+        return firsts
+    others = longer.with_columns(window_at=pl.int_ranges(window + length_ms, END, length_ms))
+    others = others.explode("window_at", empty_as_null=False).with_columns(start_at=window)
+    return pl.concat([firsts, others]).with_columns(END.clip(upper_bound=window + length_ms))
