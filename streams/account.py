@@ -18,7 +18,7 @@ from jobmeter.streams.ports import History, Windowing
 from jobmeter.streams.revisions import Revisions
 from jobmeter.streams.watermark import Watermark
 
-MAX_WAITING_ROWS = 1_500_000  # of samples that wait in memory for job records to catch up with them
+MAX_WAITING_ROWS = 1_500_000  # of samples and summaries, waiting for job records to catch up with them
 _EVENT_AT = {JOBS: pl.col("observed_at"), SAMPLES: pl.col("end_at")}
 _LAST_AT = {JOBS: LAST_AT, SAMPLES: pl.col("end_at")}
 
@@ -83,18 +83,21 @@ class Account:
             self.unstored = detach(heard.group_by("job_id").max())
         self.read[kind] = self.read[kind]._replace(offset=offset)
 
+    def forget_samples(self, read_through: dict[Kind, int]) -> None:
+        """Let go of the raw samples that a flush would let go of."""
+        self.ledger.forget_samples(self._closing_at(read_through))
+
     def flush(self, read_through: dict[Kind, int]) -> None:
         """Publish the windows that changed and mark the late ones. Offsets may be committed after this."""
-        complete_at = self._watermark.at(read_through)
-        if self.ledger.sample_rows() > MAX_WAITING_ROWS:  # the job records will correct these windows
-            complete_at = max(complete_at, self._watermark.at({SAMPLES: read_through[SAMPLES]}))
-        closing_at = max(self.ledger.closed_at, floor_to(complete_at - self._windowing.grace_ms, MINUTE_MS))
+        closing_at = self._closing_at(read_through)
         for windows in self.ledger.windows(closing_at, self._policy.minutes_from(now_at())):
             self._emit(windows, closing_at, self._news)
         self.ledger.close(closing_at)
         self._sent = {key: digest for key, digest in self._sent.items() if key[2] >= self.ledger.floor_at}
-        while self._described:
-            self._history.save("job_states", self.revisions.stamp(self._described.pop(0)))
+        if self._described:
+            described = pl.concat(self._described).unique("job_id", keep="last")
+            self._history.save("job_states", self.revisions.stamp(described))
+            self._described.clear()
         self._history.mark_dirty(self.cluster, late.blocks(self.ledger.late), epoch=0)
         self.ledger.late.clear()
 
@@ -112,6 +115,12 @@ class Account:
         windows, described = late.recompute(self._history, self.cluster, span, upto)
         self._history.save("job_states", self.revisions.stamp(described))
         self._emit(windows, FOREVER, lambda _, table: table)
+
+    def _closing_at(self, read_through: dict[Kind, int]) -> int:
+        complete_at = self._watermark.at(read_through)
+        if self.ledger.sample_rows() > MAX_WAITING_ROWS:  # the job records will correct these windows
+            complete_at = max(complete_at, self._watermark.at({SAMPLES: read_through[SAMPLES]}))
+        return max(self.ledger.raw_from_at, floor_to(complete_at - self._windowing.grace_ms, MINUTE_MS))
 
     def _emit(
         self, windows: Windows, closed_at: int, choose: Callable[[Kind, pl.DataFrame], pl.DataFrame]

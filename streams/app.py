@@ -27,7 +27,7 @@ from jobmeter.streams.owner import READ, Owner, Ports
 
 FETCH_WAIT_MS = 50
 BATCH_WAIT_S = 0.05
-BATCH_BYTES = 96 << 20  # decoded. Whatever its size, a batch costs about a tenth of a second
+BATCH_BYTES = 56 << 20  # decoded
 TEND_EVERY_S = 0.25
 STALLED_AFTER_S = 2.0
 ANSWER_WITHIN_S = 20
@@ -121,7 +121,7 @@ class Worker:
             if self._has_room.is_set():
                 await asyncio.sleep(BATCH_WAIT_S)
             async with self._turn:
-                work, self._batch = partial(self._take, self._batch), []
+                work, self._batch = partial(self._take, self._batch, full=not self._has_room.is_set()), []
                 self._has_begun.clear()
                 self._has_room.set()
                 await self._run(self._owning, work)
@@ -162,7 +162,7 @@ class Worker:
         )
         return _Fetch(message.tp, self._ports.read(fetched))
 
-    def _take(self, batch: Sequence[_Fetch]) -> None:
+    def _take(self, batch: Sequence[_Fetch], *, full: bool) -> None:
         for partition, owner in self._current_owners().items():
             taken: list[Intake] = []
             due = dict(owner.offsets)
@@ -179,7 +179,7 @@ class Worker:
                 due[kind] = offsets.stop
                 self._moved_s.pop(tp, None)
             if taken:
-                owner.take(taken)
+                owner.take(taken, more=full)
 
     def _tend(self) -> None:
         if self.app.rebalancing:

@@ -2,7 +2,7 @@
 
  late path │ jobs and minute summaries │ raw samples too
 ───────────┼───────────────────────────┼─────────────────► event time
-        floor_at                   closed_at
+        floor_at                  raw_from_at
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,6 +31,7 @@ class Ledger:
         self._resolve = partial(jobs.resolve, rules=rules)
         self.floor_at = floor_at  # a whole quarter hour
         self.closed_at = floor_at  # a whole minute, in the floor's quarter hour
+        self.raw_from_at = floor_at  # a whole minute: `closed_at`, or what that is about to be
         self.newest_at = 0  # no event so far reaches beyond it
         self.late: set[int] = set()  # quarters that changed, and that only the store can recompute
         self._stale: set[int] = set()  # quarters to compute from memory
@@ -63,8 +64,8 @@ class Ledger:
     def add_samples(self, records: pl.DataFrame) -> None:
         extents = records.select(START, END)
         self._extend(extents)
-        self.late |= quarters(clip(extents, Span(0, self.closed_at)))
-        on_time = clip(extents, Span(self.closed_at, FOREVER))
+        self.late |= quarters(clip(extents, Span(0, self.raw_from_at)))
+        on_time = clip(extents, Span(self.raw_from_at, FOREVER))
         if on_time.is_empty():
             return
         self.touch(quarters(on_time))
@@ -97,7 +98,7 @@ class Ledger:
         if closed_at <= self.closed_at:
             return
         self.closed_at = closed_at
-        self._samples = samples.bearing_on(self._samples, closed_at)
+        self.forget_samples(closed_at)
         if (floor_at := floor_to(closed_at, QUARTER_MS)) > self.floor_at:
             self.floor_at = floor_at
             self._minutes = self._minutes.filter(pl.col("window_at") >= floor_at)
@@ -110,6 +111,11 @@ class Ledger:
         """Raise the floor ahead of the watermark, so that bulk history stays out of memory."""
         self._stale |= {at for at in self._open if at < floor_at}
         self.close(floor_at)
+
+    def forget_samples(self, before_at: int) -> None:
+        if before_at > self.raw_from_at:
+            self.raw_from_at = before_at
+            self._samples = samples.bearing_on(self._samples, before_at)
 
     def forget_jobs(self, unstored: pl.Series) -> None:
         """Drop jobs that lie before the floor, but for those that the store could not give back yet."""

@@ -22,6 +22,8 @@ from jobmeter.streams.ports import History, Windowing
 
 READ = (JOBS, SAMPLES)
 MAX_UNSTORED_JOBS = 300_000  # beyond this the worker waits for the sink, so that memory stays flat
+MAX_UNFLUSHED_ROWS = 400_000  # of samples and summaries
+CHECKPOINT_EVERY_S = 1.0  # in a backlog. Each costs about a tenth of a second, however little has changed
 SWEEP_EVERY_S = 60.0
 SINK_PATIENCE_S = 20.0
 LATE_TURN_S = 0.5  # how long late work may keep live messages waiting, give or take one chunk
@@ -65,30 +67,40 @@ class Owner:
         }
         self._received_at = dict.fromkeys(READ, 0)
         self._accounts: dict[str, Account] = {}
+        self._unflushed: set[Account] = set()
         self._correction: _Correction | None = None
-        self._corrected_s = self._swept_s = time.monotonic()
+        self._checkpointed_s = self._corrected_s = self._swept_s = time.monotonic()
         self._overdue: set[tuple[str, int]] = set()
 
-    def take(self, intakes: Sequence[Intake]) -> None:
-        """Account for messages past `offsets`. Each topic's follow on from each other."""
+    def take(self, intakes: Sequence[Intake], *, more: bool = False) -> None:
+        """Account for messages past `offsets`. Each topic's follow on from each other.
+
+        If there are `more` to come, publishing and committing may be left to a later call, or to `tend`.
+        """
         runs = {kind: run for kind in READ if (run := [each for each in intakes if each.kind == kind])}
-        touched = {}
         for kind, run in runs.items():
             self.skip(kind, run[0].offsets.start)
         for kind, run in runs.items():
             records = pl.concat(intake.records for intake in run)
             for (cluster,), frames in pl.concat(intake.frames for intake in run).group_by("cluster"):
-                account = touched[cluster] = self._account(cluster)
+                self._unflushed.add(account := self._account(cluster))
                 account.apply(kind, frames, records.filter(pl.col("cluster") == cluster))
             self.offsets[kind] = run[-1].offsets.stop
             self._received_at[kind] = run[-1].received_at
-        self._checkpoint(touched.values())
+        if more and not self._checkpoint_is_due():
+            read_through = self._read_through()
+            for account in self._unflushed:
+                account.forget_samples(read_through)
+            if sum(account.ledger.sample_rows() for account in self._unflushed) < MAX_UNFLUSHED_ROWS:
+                return
+        self._checkpoint()
 
     def skip(self, kind: Kind, offset: int) -> None:
         """Move on to `offset`, over what holds no messages or what retention has deleted."""
         ports, skipped = self._ports, range(self.offsets[kind], offset)
         if skipped and ports.broker.start(kind, self.partition) > skipped.start:
             log.warning("Kafka deleted %d unread messages. Taking them from the store.", len(skipped))
+            self._checkpoint()
             reached = {**self.offsets, kind: offset}
             self._assigned = {kind: at._replace(offset=reached[kind]) for kind, at in self._assigned.items()}
             self._await_sink(self._assigned)
@@ -106,6 +118,8 @@ class Owner:
     def tend(self, dirty: pl.DataFrame) -> None:
         """Spend one turn on the marks in `dirty` that are this partition's."""
         dirty = self._own(dirty)
+        if self._unflushed and (dirty.height or self._checkpoint_is_due()):
+            self._checkpoint()
         if dirty.is_empty() and time.monotonic() > self._swept_s + SWEEP_EVERY_S and not self.behind():
             self.sweep()
         for cluster, epoch in dirty.group_by("cluster").agg(pl.col("epoch").max()).iter_rows():
@@ -166,11 +180,18 @@ class Owner:
         chunks = late.chunks(self._ports.history, account.cluster, old)
         return _Correction(account, marks["id"].to_list(), deque(chunks))
 
-    def _checkpoint(self, accounts: Collection[Account]) -> None:
-        """Publish, then mark what is late, then commit. A crash anywhere repeats work and loses none."""
+    def _read_through(self) -> dict[Kind, int]:
         behind = self.behind()
         present_at = max(now_at(), *self._received_at.values())  # the broker's clock may be ahead
-        read_through = {kind: self._received_at[kind] if kind in behind else present_at for kind in READ}
+        return {kind: self._received_at[kind] if kind in behind else present_at for kind in READ}
+
+    def _checkpoint_is_due(self) -> bool:
+        return time.monotonic() > self._checkpointed_s + CHECKPOINT_EVERY_S
+
+    def _checkpoint(self, others: Collection[Account] = ()) -> None:
+        """Publish, then mark what is late, then commit. A crash anywhere repeats work and loses none."""
+        accounts, self._unflushed = {*self._unflushed, *others}, set()
+        read_through = self._read_through()
         for account in accounts:
             account.flush(read_through)
         self._committed = dict(self.offsets)
@@ -180,6 +201,7 @@ class Owner:
             account.committed(jobs_stored)
             if account.unstored.height > MAX_UNSTORED_JOBS:
                 self._await_sink(account.read)
+        self._checkpointed_s = time.monotonic()
 
     def _fence(self) -> None:
         """Raise unless the partition is still this worker's, which only a commit can show."""

@@ -25,7 +25,8 @@ def wanted(settings: Settings) -> list[str]:
 def spawn(role: str, settings: Settings) -> Child:
     """Start a role with exactly these settings, whatever the environment says."""
     environment = os.environ | {
-        SETTINGS_VARIABLE: settings.model_dump_json(by_alias=True, exclude_unset=True)
+        SETTINGS_VARIABLE: settings.model_dump_json(by_alias=True, exclude_unset=True),
+        "_RJEM_MALLOC_CONF": "narenas:1",  # Polars' threads then reuse each other's freed memory
     }
     return Child(role, [sys.executable, "-P", "-m", __name__, role], environment)
 

@@ -27,7 +27,8 @@ def heartbeat(number, started_at=T):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_any_order_batching_crashes_and_zombies_end_in_the_reference(rig, seed):
+def test_any_order_batching_crashes_and_zombies_end_in_the_reference(rig, seed, monkeypatch):
+    monkeypatch.setattr("jobmeter.streams.owner.CHECKPOINT_EVERY_S", 1e9)
     rng = random.Random(seed)
     for kind, table, time in zip(
         (JOBS, SAMPLES), reference.awkward_events(seed, T), ("observed_at", "end_at"), strict=True
@@ -38,7 +39,9 @@ def test_any_order_batching_crashes_and_zombies_end_in_the_reference(rig, seed):
     rig.sink(INPUTS)
     zombie = None
     while rig.owner.behind():
-        rig.work([rng.choice(rig.owner.behind())], rng.randint(1, 3))
+        rig.work([rng.choice(rig.owner.behind())], rng.randint(1, 3), more=rng.random() < 0.6)
+        if rng.random() < 0.2:
+            rig.owner.tend(rig.history.dirty())
         if zombie and rng.random() < 0.5:
             with suppress(DeposedError):
                 rig.work(count=rng.randint(1, 4), owner=zombie)
@@ -274,5 +277,24 @@ def test_samples_far_ahead_of_job_records_leave_memory_and_still_find_their_owne
         rig.send(samples(*minutes, complete_through=minute(first + 30)))
         rig.work([SAMPLES])
     assert rig.owner._accounts["c"].ledger.sample_rows() < 50
+    rig.drain()
+    rig.assert_exact()
+
+
+def test_backlog_is_committed_only_once_it_is_published_and_keeps_few_raw_samples(rig, monkeypatch):
+    monkeypatch.setattr("jobmeter.streams.owner.CHECKPOINT_EVERY_S", 1e9)
+    for first in 0, 20, 40:
+        minutes = [gpu_sample("j", minute(n), minute(n + 1), 400) for n in range(first, first + 20)]
+        rig.send(heartbeat(first + 20), samples(*minutes, complete_through=minute(first + 20)))
+        rig.work(more=True)
+    rig.send(samples(gpu_sample("j", minute(5), minute(6), 900)))  # its neighbours have left memory
+    rig.work(more=True)
+    assert (rig.published(), rig.committed("streams", [SAMPLES], 0)) == ([], {SAMPLES: 0})
+    assert rig.owner._accounts["c"].ledger.sample_rows() == 60 + 2
+
+    monkeypatch.setattr("jobmeter.streams.owner.CHECKPOINT_EVERY_S", 0)
+    rig.owner.tend(rig.history.dirty())
+    assert rig.committed("streams", [SAMPLES], 0) == {SAMPLES: 4}
+    rig.restart()
     rig.drain()
     rig.assert_exact()
