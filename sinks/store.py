@@ -57,7 +57,7 @@ class Store:
             for field in dtype.inner.fields
         }
         flat = rows.select(pl.exclude({name.partition(".")[0] for name in nested}), **nested)
-        self.client.insert_arrow(table, flat.to_arrow(), settings=INSERT_SETTINGS)
+        self.client.insert_arrow(table, flat.to_arrow().unify_dictionaries(), settings=INSERT_SETTINGS)
         self._confirm_write()
 
     def close(self) -> None:

@@ -298,3 +298,13 @@ def test_backlog_is_committed_only_once_it_is_published_and_keeps_few_raw_sample
     rig.restart()
     rig.drain()
     rig.assert_exact()
+
+
+def test_batch_of_several_clusters_and_sources_with_a_sample_across_midnight_is_stored_whole(rig):
+    midnight = floor_to(T, DAY_MS)
+    for number, (cluster, source) in enumerate([("c", "a"), ("d", "b"), ("c", "b")]):
+        record = gpu_sample(f"j{number}", midnight - MINUTE_MS, midnight + number * MINUTE_MS, 400)
+        rig.send(Poll(SAMPLES, cluster, source, SAMPLES.records([record])))
+    rig.sink()
+    rows = rig.store.query("SELECT cluster, source, count() FROM samples GROUP BY ALL ORDER BY ALL").rows()
+    assert rows == [("c", "a", 1), ("c", "b", 2), ("d", "b", 2)]
