@@ -19,10 +19,11 @@ test-schedulers: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[kerberos]'
 	$(BIN)/pytest -m schedulers
 
+SUBJECTS ?= engines pipeline shapes storage importing formats reporting dashboards commands collectors
 bench: .venv/installed
 	$(PYTHON) -m venv build/peers
 	build/peers/bin/pip install --quiet --requirement benchmarks/peers/requirements.txt
-	for subject in engines pipeline importing reporting dashboards collectors; do $(BIN)/python benchmarks/$$subject.py || exit; done
+	for subject in $(SUBJECTS); do $(BIN)/python benchmarks/$$subject.py || exit; done
 
 FAULTS ?= 200
 test-faults: .venv/installed

@@ -79,6 +79,10 @@ def cpu_s(*children):
     return sum(sum(psutil.Process(child.pid).cpu_times()[:2]) for child in children)
 
 
+def peak_mib(child):
+    return int(Path(f"/proc/{child.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 @contextmanager
 def paused(*children):
     """Lets a backlog build up for warm processes."""

@@ -5,11 +5,10 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from itertools import count, islice
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-from bench import ROUNDS, cpu_s, paused, services, simulator, spread, wait_until
+from bench import ROUNDS, cpu_s, paused, peak_mib, services, simulator, spread, wait_until
 from confluent_kafka import TopicPartition
 
 from jobmeter.broker import open_broker
@@ -203,8 +202,7 @@ def memory(bench, hours=10):
 
     def peak(pipeline):
         await_worker(pipeline.kafka)
-        status = Path(f"/proc/{pipeline.children[0].pid}/status").read_text()
-        return f"at most {int(status.partition('VmHWM:')[2].split()[0]) / 1024:,.0f} MiB"
+        return f"at most {peak_mib(pipeline.children[0]):,.0f} MiB"
 
     with open_pipeline(bench.installation(), ["streams"]) as pipeline:
         publisher = pipeline.kafka.publisher()
