@@ -14,6 +14,7 @@ from jobmeter.schemas.frames import REJECTED, Kind, Poll
 from jobmeter.schemas.topics import Fetched, Message, partition_of
 
 _KEPT_BYTES = codec.MAX_MESSAGE_BYTES - 4096  # a rejection must itself fit in a message
+_EMPTY_BYTES = 1 << 16
 _NOW = pl.col("received_at")
 _FRAME_FAULTS = {
     "cluster is empty": pl.col("cluster") == "",
@@ -44,6 +45,11 @@ class Intake:
     rejections: pl.DataFrame
     misrouted: list[Message]
     """Messages found on another partition than their cluster's. They count once they are sent on."""
+
+    def size(self) -> int:
+        """Roughly the bytes that this takes in memory."""
+        tables = sum(table.estimated_size() for table in (self.frames, self.records, self.rejections))
+        return _EMPTY_BYTES + int(tables) + sum(len(message.value) for message in self.misrouted)
 
     def since(self, offset: int) -> "Intake":
         """Without the frames and records before `offset`."""

@@ -10,6 +10,7 @@ from jobmeter.schemas.units import DAY_MS
 from jobmeter.sinks.store import Store
 
 TABLES = {JOBS: "job_events", SAMPLES: "samples", CAPACITY: "capacity_events"}
+_SAMPLE_TEXT = ["sample_key", "task", "device", "lifecycle"]
 
 
 def store_records(store: Store, kind: Kind, records: pl.DataFrame) -> None:
@@ -17,7 +18,10 @@ def store_records(store: Store, kind: Kind, records: pl.DataFrame) -> None:
     place = [] if kind == CAPACITY else ["log", "offset"]
     extent = {"first_at": FIRST_AT, "last_at": LAST_AT} if kind == JOBS else {}
     rows = records.select("cluster", "source", *place, *kind.columns, **extent)
-    store.insert(TABLES[kind], split(rows, DAY_MS).drop("window_at") if kind == SAMPLES else rows)
+    if kind == SAMPLES:  # their text repeats, and ClickHouse takes it quicker as a dictionary
+        repeating = (pl.col(name).cast(pl.Categorical(pl.Categories.random())) for name in _SAMPLE_TEXT)
+        rows = split(rows.with_columns(repeating), DAY_MS).drop("window_at")
+    store.insert(TABLES[kind], rows)
 
 
 def store_poll(store: Store, poll: Poll) -> None:

@@ -79,7 +79,7 @@ class Sink:
             return
         screen: Screen | None = self._refuse_expired if kind == SAMPLES else None
         intake = take_in(fetched, topic, self.broker.partitions(), screen)
-        log_name = pl.lit(self.broker.log(kind, fetched.partition))
+        log_name = pl.lit(self.broker.log(kind, fetched.partition), pl.Categorical)
         store_records(self.store, kind, intake.records.with_columns(log=log_name))
         marks = intake.frames.select(
             "cluster", "source", "complete_through", "poll_interval_ms", live=~pl.col("backfill")
@@ -121,7 +121,8 @@ class Sink:
             self.store.insert("losses", pl.DataFrame([loss | times]))
 
     def _refuse_expired(self, samples: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        verdicts = [refuse_expired(self.store, name, some) for (name,), some in samples.group_by("cluster")]
+        clusters = samples["cluster"].unique()
+        verdicts = [refuse_expired(self.store, name, samples.filter(cluster=name)) for name in clusters]
         usable, refused = zip(*verdicts, strict=True)
         return pl.concat(usable), pl.concat(refused)
 

@@ -113,7 +113,7 @@ class Worker:
             if fetch := await self._run(self._decoding, partial(self._read, event.message)):
                 self._batch.append(fetch)
                 self._has_begun.set()
-                if sum(each.intake.records.estimated_size() for each in self._batch) > BATCH_BYTES:
+                if sum(each.intake.size() for each in self._batch) > BATCH_BYTES:
                     self._has_room.clear()
 
     async def _take_batches(self, _: faust.App) -> None:

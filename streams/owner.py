@@ -4,7 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import polars as pl
@@ -18,6 +18,7 @@ from jobmeter.streams import late
 from jobmeter.streams.account import Account
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
+from jobmeter.streams.kernel.jobs import compact, detach
 from jobmeter.streams.ports import History, Windowing
 
 READ = (JOBS, SAMPLES)
@@ -43,7 +44,10 @@ class Ports:
 
     def read(self, fetched: Fetched) -> Intake:
         """This depends on the messages alone, so it may run ahead of their owner, on another thread."""
-        return take_in(self.translate(fetched), self.topics.of(fetched.kind), self.broker.partitions())
+        intake = take_in(self.translate(fetched), self.topics.of(fetched.kind), self.broker.partitions())
+        if intake.kind == JOBS:  # a backlog is mostly heartbeats
+            return replace(intake, records=detach(compact(intake.records, "offset")))
+        return intake
 
 
 class _Correction(NamedTuple):

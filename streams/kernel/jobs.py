@@ -64,6 +64,14 @@ def resolve(records: pl.DataFrame, rules: Sequence[Rule] = ()) -> Resolved:
     )
 
 
+def compact(records: pl.DataFrame, *ignored: str) -> pl.DataFrame:
+    """Of sightings that differ only in their time and in the `ignored` columns, keep the first and last."""
+    content = records.drop("observed_at", *ignored).hash_rows()
+    at = pl.col("observed_at")
+    first_at, last_at = at.min().over(content), at.max().over(content)
+    return records.filter((at == first_at) | (at == last_at) | counters.IS_READING)
+
+
 def detach(rows: pl.DataFrame) -> pl.DataFrame:
     """Copy the text. It points into the table that it was decoded in, and would keep all of that alive."""
     return rows.with_columns(pl.col(pl.String) + "", pl.col(pl.List(pl.String)).list.eval(pl.element() + ""))

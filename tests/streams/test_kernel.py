@@ -3,12 +3,13 @@ from collections import Counter
 import polars as pl
 import pyarrow as pa
 import pytest
+from polars.testing import assert_frame_equal
 
 from jobmeter.producers.simulator import Simulator
 from jobmeter.schemas.frames import JOBS, SAMPLES
 from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, QUARTER_MS, Span
 from jobmeter.streams.kernel.changes import changed_quarters
-from jobmeter.streams.kernel.jobs import describe, resolve
+from jobmeter.streams.kernel.jobs import compact, describe, resolve
 from jobmeter.streams.kernel.samples import summarise
 from jobmeter.streams.kernel.windows import roll_up
 from tests.events import at, gpu_sample, jobs, run, sighting
@@ -170,3 +171,13 @@ def test_resolved_jobs_keep_none_of_the_decoded_table_alive():
     del decoded
     assert resolved.records["labels"].to_list() == [[name]]
     assert pa.total_allocated_bytes() - before < 10_000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_compacting_heartbeats_changes_nothing_that_is_resolved(seed):
+    records = reference.awkward_events(seed, T)[0]
+    records = pl.concat(records.with_columns(pl.col("observed_at") - earlier_ms) for earlier_ms in range(3))
+    compacted = compact(records)
+    assert compacted.height < records.height
+    for whole, part in zip(resolve(records), resolve(compacted), strict=True):
+        assert_frame_equal(whole, part, check_row_order=False)
