@@ -19,6 +19,7 @@ from faust.transport.consumer import Consumer
 from faust.transport.utils import DefaultSchedulingStrategy
 from faust.types import TP
 
+from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import Kind
 from jobmeter.schemas.intake import Intake
@@ -28,6 +29,7 @@ from jobmeter.streams.owner import READ, Owner, Ports
 FETCH_WAIT_MS = 50
 BATCH_WAIT_S = 0.05
 BATCH_BYTES = 56 << 20  # decoded
+BACKLOG_AFTER_MS = 1000
 TEND_EVERY_S = 0.25
 STALLED_AFTER_S = 2.0
 ANSWER_WITHIN_S = 20
@@ -121,7 +123,7 @@ class Worker:
             if self._has_room.is_set():
                 await asyncio.sleep(BATCH_WAIT_S)
             async with self._turn:
-                work, self._batch = partial(self._take, self._batch, full=not self._has_room.is_set()), []
+                work, self._batch = partial(self._take, self._batch), []
                 self._has_begun.clear()
                 self._has_room.set()
                 await self._run(self._owning, work)
@@ -162,7 +164,7 @@ class Worker:
         )
         return _Fetch(message.tp, self._ports.read(fetched))
 
-    def _take(self, batch: Sequence[_Fetch], *, full: bool) -> None:
+    def _take(self, batch: Sequence[_Fetch]) -> None:
         for partition, owner in self._current_owners().items():
             taken: list[Intake] = []
             due = dict(owner.offsets)
@@ -179,7 +181,8 @@ class Worker:
                 due[kind] = offsets.stop
                 self._moved_s.pop(tp, None)
             if taken:
-                owner.take(taken, more=full)
+                backlog = taken[-1].received_at < now_at() - BACKLOG_AFTER_MS
+                owner.take(taken, more=backlog and due != self._ports.broker.ends(READ, partition))
 
     def _tend(self) -> None:
         if self.app.rebalancing:
