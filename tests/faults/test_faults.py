@@ -77,6 +77,7 @@ def installation(tmp_path):
 def wrong_clusters(installation, polls):
     """Drain, and name the clusters whose stored or published totals are not the reference's."""
     kafka, wrong = installation.kafka, []
+    installation.until(installation.store_answers)  # the last fault may have taken it away
     with open_store(installation.settings) as store:
         installation.until(installation.caught_up)
         installation.until(lambda: StoredHistory(store).dirty().is_empty() and installation.caught_up())
