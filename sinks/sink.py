@@ -51,6 +51,7 @@ class Sink:
         """Consume until `stopping` is set. Any failure to store is raised, with nothing committed."""
         settings = {**connection, **_CONSUMER, "group.id": self.topics.group("sink")}
         reached: dict[tuple[str, int], TopicPartition] = {}
+        uncommitted: set[tuple[str, int]] = set()
         with closing(Consumer(settings, logger=logging.getLogger("librdkafka"))) as consumer:
             topics = [self.topics.of(kind) for kind in (*INPUTS, *USAGE)]
             consumer.subscribe(topics, on_assign=lambda *_: reached.clear())
@@ -62,10 +63,12 @@ class Sink:
                     }
                 for place, batch in batches.items():
                     reached[place] = self._store_batch(reached[place], batch)
-                if batches:
+                # A failed commit is tried again, since a quiet partition may bring no further batch.
+                if uncommitted := (uncommitted | batches.keys()) & reached.keys():
                     try:
-                        consumer.commit(offsets=[reached[place] for place in batches], asynchronous=False)
-                    except KafkaException as error:  # a rebalance; the next owner stores these again
+                        consumer.commit(offsets=[reached[place] for place in uncommitted], asynchronous=False)
+                        uncommitted.clear()
+                    except KafkaException as error:  # after a rebalance, the next owner stores these again
                         log.info("Could not commit: %s", error)
 
     def write(self, fetched: Fetched) -> None:

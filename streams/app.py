@@ -32,6 +32,7 @@ BATCH_BYTES = 56 << 20  # decoded
 BACKLOG_AFTER_MS = 1000
 TEND_EVERY_S = 0.25
 STALLED_AFTER_S = 2.0
+GIVE_UP_AFTER_S = 60
 ANSWER_WITHIN_S = 20
 LEAVE_WITHIN_S = 5
 STUCK_AFTER_S = 600
@@ -77,6 +78,7 @@ class Worker:
         self.failure: Exception | None = None
         self._owners: dict[int, Owner] = {}
         self._generation = -1
+        self._stalled_turns = 0
         self._moved_s: dict[TP, float] = {}
         self.app = faust.App(
             ports.topics.group("streams"),
@@ -181,22 +183,29 @@ class Worker:
                 due[kind] = offsets.stop
                 self._moved_s.pop(tp, None)
             if taken:
+                self._stalled_turns = 0
                 backlog = taken[-1].received_at < now_at() - BACKLOG_AFTER_MS
                 owner.take(taken, more=backlog and due != self._ports.broker.ends(READ, partition))
 
     def _tend(self) -> None:
+        self._stalled_turns += 1  # Faust can stop fetching, or never end a rebalance, without a word
+        if self._stalled_turns * TEND_EVERY_S > GIVE_UP_AFTER_S:
+            raise JobmeterError(f"The stream worker could not read Kafka for {GIVE_UP_AFTER_S} seconds.")
         if self.app.rebalancing:
             return
-        owners = self._current_owners()
+        owners, waiting = self._current_owners(), False
         dirty = self._ports.history.dirty()
         for partition, owner in owners.items():
             owner.tend(dirty)
             for kind in owner.behind():
+                waiting = True
                 tp = TP(self._ports.topics.of(kind), partition)
                 if time.monotonic() > self._moved_s.setdefault(tp, time.monotonic()) + STALLED_AFTER_S:
                     del self._moved_s[tp]
                     owner.skip(kind, self._resume(kind, tp, owner.offsets[kind]))
                     owner.take([])
+        if not waiting:
+            self._stalled_turns = 0
 
     def _resume(self, kind: Kind, tp: TP, offset: int) -> int:
         """Read again from the first message at or after `offset`, and say where that is.
