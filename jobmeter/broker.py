@@ -101,6 +101,13 @@ class Kafka:
     def partitions(self, kind: Kind = JOBS) -> int:
         return len(self._described[kind].partitions)
 
+    @_patiently
+    def confirm_partitions(self) -> None:
+        answers = self._admin.describe_topics(TopicCollection([self.topics.of(kind) for kind in INPUTS]))
+        for name, answer in answers.items():
+            if len(_answer(answer).partitions) != self.partitions():
+                raise JobmeterError(f"Partitions were added to {name}. Start this role again.")
+
     def log(self, kind: Kind, partition: int) -> str:
         return f"{self._described[kind].topic_id}/{partition}"
 

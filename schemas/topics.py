@@ -66,6 +66,9 @@ class Broker(Protocol):
 
     def partitions(self) -> int: ...
 
+    def confirm_partitions(self) -> None:
+        """Raise if there are more than `partitions` says, since clusters have then moved."""
+
     def log(self, kind: Kind, partition: int) -> str:
         """A name for the partition that changes if its topic is made anew."""
 

@@ -34,6 +34,8 @@ _CONSUMER = {
     "isolation.level": "read_uncommitted",  # as Faust reads
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 20,
+    "topic.metadata.refresh.interval.ms": 2000,  # to hear of added partitions before the publisher does
+    "metadata.max.age.ms": 900_000,
 }
 
 log = logging.getLogger(__name__)
@@ -52,9 +54,14 @@ class Sink:
         settings = {**connection, **_CONSUMER, "group.id": self.topics.group("sink")}
         reached: dict[tuple[str, int], TopicPartition] = {}
         uncommitted: set[tuple[str, int]] = set()
+
+        def assigned(*_: Any) -> None:
+            self.broker.confirm_partitions()
+            reached.clear()
+
         with closing(Consumer(settings, logger=logging.getLogger("librdkafka"))) as consumer:
             topics = [self.topics.of(kind) for kind in (*INPUTS, *USAGE)]
-            consumer.subscribe(topics, on_assign=lambda *_: reached.clear())
+            consumer.subscribe(topics, on_assign=assigned)
             while not stopping.is_set():
                 batches = _by_partition(_consume(consumer))
                 if new := [TopicPartition(*place) for place in batches if place not in reached]:

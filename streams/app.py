@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import faust
-from aiokafka.errors import IllegalStateError
+from aiokafka.errors import IllegalStateError, KafkaError
 from faust.transport.consumer import Consumer
 from faust.transport.utils import DefaultSchedulingStrategy
 from faust.types import TP
@@ -90,6 +90,9 @@ class Worker:
             ConsumerScheduler=WholeFetches,
             consumer_auto_offset_reset="earliest",
             consumer_max_fetch_size=2 << 20,
+            # A leader that started while the broker was away knows no topics, and assigns nobody anything
+            # until it next asks.
+            consumer_metadata_max_age_ms=2000,
             broker_max_poll_interval=24 * 3600.0,  # waiting for the store is no reason to rebalance
             broker_commit_livelock_soft_timeout=365 * 24 * 3600.0,  # a quiet cluster commits nothing
             stream_buffer_maxsize=1,
@@ -223,6 +226,7 @@ class Worker:
     def _current_owners(self) -> dict[int, Owner]:
         generation = self.app.consumer_generation_id
         if generation != self._generation:
+            self._ports.broker.confirm_partitions()
             self._generation = generation
             self._owners.clear()
         for partition in {tp.partition for tp in self.app.consumer.assignment()} - self._owners.keys():
@@ -259,12 +263,13 @@ async def serve(ports: Ports, connection: Mapping[str, Any]) -> None:
         worker = Worker(ports, connection, scratch)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, worker.stopping.set)
-        await worker.app.start()
+        try:
+            await worker.app.start()
+        except KafkaError as error:
+            await worker.app.crash(error)
         await worker.app.wait(worker.stopping.wait())
-        if worker.app.crash_reason:
-            raise JobmeterError(
-                f"The stream worker lost Kafka: {worker.app.crash_reason!r}. Check the broker."
-            )
+        if reason := worker.app.crash_reason:
+            raise JobmeterError(f"The stream worker lost Kafka: {reason!r}. Check the broker.")
         await worker.stop()
         if worker.failure:
             raise worker.failure

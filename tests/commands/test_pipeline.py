@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-import time
 import uuid
 from contextlib import closing, contextmanager
 
@@ -31,6 +30,7 @@ from tests import events
 from tests.streams import reference
 from tests.streams.rig import latest, stored
 from tests.subscriber import read_all
+from tests.waiting import eventually
 
 T = floor_to(now_at(), HOUR_MS) - 2 * HOUR_MS
 
@@ -46,14 +46,6 @@ def expected(polls, length_ms=QUARTER_MS):
 def use(settings, monkeypatch):
     for name, value in settings.model_dump(mode="json", exclude_unset=True).items():
         monkeypatch.setenv(f"JOBMETER_{name.upper()}", value if isinstance(value, str) else json.dumps(value))
-
-
-def eventually(condition, within_s=60):
-    deadline_s = time.monotonic() + within_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline_s
-        time.sleep(0.1)
-    return result
 
 
 def test_faust_agents_make_the_windows_that_reports_read_while_a_year_is_imported(

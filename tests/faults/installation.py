@@ -70,16 +70,25 @@ class Installation:
                 if done():
                     return
             self.supervise(0.2)
-        raise AssertionError(f"no progress; see {self.log.name}")
+        for child in self.members["streams"] + self.members["sink"]:
+            self.send(child, signal.SIGUSR2)
+            time.sleep(0.2)
+        log = Path(self.log.name).read_text()[-20_000:]
+        raise AssertionError(f"No progress. Behind: {self.behind()}. The log ends with all stacks:\n{log}")
 
     def store_answers(self):
         return clickhouse_connect.get_client(dsn=self.settings.clickhouse, compress=False).command("SELECT 1")
 
-    def caught_up(self):
-        lags = self.kafka.lag("sink", INPUTS) | {
-            ("streams", *at): lag for at, lag in self.kafka.lag("streams", READ).items()
+    def behind(self):
+        return {
+            f"{role} on {kind.name}/{partition}": (done, end)
+            for role, kinds in (("sink", INPUTS), ("streams", READ))
+            for (kind, partition), (done, end) in self.kafka.lag(role, kinds).items()
+            if done < end
         }
-        return all(done >= end for done, end in lags.values())
+
+    def caught_up(self):
+        return not self.behind()
 
     def resize(self, count):
         for role, members in self.members.items():

@@ -1,5 +1,6 @@
 """One process of the fault run: the store, or a role that can be made to die at a chosen write."""
 
+import faulthandler
 import os
 import runpy
 import signal
@@ -56,6 +57,7 @@ def commit_before_writing():
 if __name__ == "__main__":
     if sys.argv[1] == "store":
         serve_store(*sys.argv[2:])
+    faulthandler.register(signal.SIGUSR2)
     die_after_writes()
     if os.environ.get("COMMIT_FIRST"):
         commit_before_writing()

@@ -34,6 +34,9 @@ class Rig:
     def partitions(self):
         return 1
 
+    def confirm_partitions(self):
+        pass
+
     def log(self, kind, partition):
         return kind.name
 
