@@ -102,11 +102,12 @@ class Kafka:
         return len(self._described[kind].partitions)
 
     @_patiently
-    def confirm_partitions(self) -> None:
+    def confirm_topics(self) -> None:
         answers = self._admin.describe_topics(TopicCollection([self.topics.of(kind) for kind in INPUTS]))
         for name, answer in answers.items():
-            if len(_answer(answer).partitions) != self.partitions():
-                raise JobmeterError(f"Partitions were added to {name}. Start this role again.")
+            now, known = _answer(answer), self._described[self.topics.kind(name)]
+            if (str(now.topic_id), len(now.partitions)) != (str(known.topic_id), len(known.partitions)):
+                raise JobmeterError(f"{name} was made anew or given partitions. Start this role again.")
 
     def log(self, kind: Kind, partition: int) -> str:
         return f"{self._described[kind].topic_id}/{partition}"

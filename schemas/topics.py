@@ -66,8 +66,8 @@ class Broker(Protocol):
 
     def partitions(self) -> int: ...
 
-    def confirm_partitions(self) -> None:
-        """Raise if there are more than `partitions` says, since clusters have then moved."""
+    def confirm_topics(self) -> None:
+        """Raise if what `partitions` and `log` say no longer holds."""
 
     def log(self, kind: Kind, partition: int) -> str:
         """A name for the partition that changes if its topic is made anew."""

@@ -56,7 +56,7 @@ class Sink:
         uncommitted: set[tuple[str, int]] = set()
 
         def assigned(*_: Any) -> None:
-            self.broker.confirm_partitions()
+            self.broker.confirm_topics()
             reached.clear()
 
         with closing(Consumer(settings, logger=logging.getLogger("librdkafka"))) as consumer:

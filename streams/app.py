@@ -226,7 +226,7 @@ class Worker:
     def _current_owners(self) -> dict[int, Owner]:
         generation = self.app.consumer_generation_id
         if generation != self._generation:
-            self._ports.broker.confirm_partitions()
+            self._ports.broker.confirm_topics()
             self._generation = generation
             self._owners.clear()
         for partition in {tp.partition for tp in self.app.consumer.assignment()} - self._owners.keys():

@@ -47,7 +47,7 @@ class Ledger:
 
     def add_jobs(self, records: pl.DataFrame, recalled: pl.DataFrame) -> pl.DataFrame:
         """Apply new records, given those `recalled` of the unknown jobs. Returns the jobs they describe."""
-        touched = reuse.among(records["job_id"].unique(), self._resolved.records)
+        touched = reuse.among(records["job_id"].unique(), self._resolved.further)
         before = self._resolved.where(touched)
         if recalled.height:
             before = before.plus(self._resolve(recalled))

@@ -33,11 +33,13 @@ class Resolved(NamedTuple):
     """A row for each stretch of an allocation under one owner."""
     holdings: pl.DataFrame
     """Intervals of constant amounts, each within a tenure. They may overlap, and then they add up."""
+    further: pl.DataFrame
+    """What `reuse.possible_ids` gives."""
 
     def where(self, predicate: pl.Expr) -> "Resolved":
         """Jobs that share a number stay together, since their records do."""
-        if reuse.possible_ids(self.records).height:
-            predicate = reuse.among(self.jobs.filter(predicate)["job_id"], self.records)
+        if self.further.height:
+            predicate = reuse.among(self.jobs.filter(predicate)["job_id"], self.further)
         return Resolved(*(table.filter(predicate) for table in self))
 
     def plus(self, other: "Resolved") -> "Resolved":
@@ -61,6 +63,7 @@ def resolve(records: pl.DataFrame, rules: Sequence[Rule] = ()) -> Resolved:
         _jobs(winners),
         tenures.drop("allocation"),
         _holdings(segments, tenures, readings),
+        reuse.possible_ids(kept),
     )
 
 
@@ -176,7 +179,7 @@ def describe(resolved: Resolved) -> pl.DataFrame:
     )
     jobs = resolved.jobs.join(tenures, on="job_id", how="left").with_columns(revoked=False)
     # Two jobs under one number become one when the run between them arrives.
-    gone = reuse.possible_ids(resolved.records).drop("given").join(jobs, on="job_id", how="anti")
+    gone = resolved.further.drop("given").join(jobs, on="job_id", how="anti")
     gone = gone.with_columns(name=pl.lit(""), vc=pl.lit(""), user=pl.lit(""), first_at=0, observed_at=0)
     both = pl.concat([jobs, gone.with_columns(estimated=False, revoked=True)], how="diagonal_relaxed")
     return both.with_columns(pl.col("tenures").fill_null([]))

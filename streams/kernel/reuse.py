@@ -56,9 +56,8 @@ def possible_ids(records: pl.DataFrame) -> pl.DataFrame:
     return again.select(given=_JOB, job_id=pl.format("{}/{}", _JOB, pl.int_range(2, pl.len() + 2).over(_JOB)))
 
 
-def among(job_ids: pl.Series, records: pl.DataFrame) -> pl.Expr:
-    """True for these jobs, and for the others among `records` that have their numbers."""
-    further = possible_ids(records)
+def among(job_ids: pl.Series, further: pl.DataFrame) -> pl.Expr:
+    """True for these jobs, and for those of the `further` possible ids that have their numbers."""
     if further.height:
         named = pl.any_horizontal(pl.col("given", "job_id").is_in(job_ids.implode()))
         further = further.filter(named.any().over("given"))

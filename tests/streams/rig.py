@@ -34,7 +34,7 @@ class Rig:
     def partitions(self):
         return 1
 
-    def confirm_partitions(self):
+    def confirm_topics(self):
         pass
 
     def log(self, kind, partition):

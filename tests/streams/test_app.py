@@ -7,9 +7,11 @@ from contextlib import ExitStack
 import pytest
 from confluent_kafka.admin import NewPartitions
 
+from jobmeter.broker import open_broker
 from jobmeter.children import Child
 from jobmeter.roles import SETTINGS_VARIABLE
-from jobmeter.schemas.frames import INPUTS
+from jobmeter.schemas.errors import JobmeterError
+from jobmeter.schemas.frames import INPUTS, JOBS
 from tests.events import at, jobs, run
 from tests.waiting import eventually
 
@@ -88,4 +90,13 @@ def test_roles_stop_when_partitions_are_added_under_them(start, kafka, tmp_path)
         addition.result()
     for child in children:
         assert eventually(child.exit_code) == 1
-        assert "Partitions were added" in (tmp_path / child.name).read_text()
+        assert "made anew or given partitions" in (tmp_path / child.name).read_text()
+
+
+def test_topic_that_was_made_anew_is_not_taken_for_the_old_one(kafka, settings):
+    kafka.confirm_topics()
+    [deletion] = kafka._admin.delete_topics([kafka.topics.of(JOBS)]).values()
+    deletion.result()
+    eventually(lambda: kafka.topics.of(JOBS) not in kafka._admin.list_topics().topics)
+    with open_broker(settings), pytest.raises(JobmeterError, match="made anew"):
+        kafka.confirm_topics()
