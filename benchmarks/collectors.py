@@ -34,7 +34,10 @@ def nomad_api(folder, count):
     api = nomad.NomadApi(folder)
     api.page = 2000
     jobs = [nomad.job(f"job{number}", T0) for number in range(count)]
-    allocations = [nomad.allocation(str(uuid.uuid4()), job, T0) for job in jobs]
+    allocations = [
+        nomad.allocation(str(uuid.uuid4()), job, T0, NodeID=f"n{number // JOBS_PER_NODE}")
+        for number, job in enumerate(jobs)
+    ]
     nodes = [nomad.node(f"n{number}", gpus=8) for number in range(count // JOBS_PER_NODE + 2)]
     api.lists = {"jobs": jobs, "allocations": allocations, "nodes": nodes}
 

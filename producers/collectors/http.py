@@ -16,6 +16,7 @@ from jobmeter.producers.collectors.source import HttpSource
 from jobmeter.schemas.errors import JobmeterError
 
 MAX_ANSWER_BYTES = 1 << 30
+CONNECT_WITHIN_S = 5  # a host that is off, or behind a firewall, says nothing at all
 
 Params = Mapping[str, str | int]
 T = TypeVar("T")
@@ -88,7 +89,7 @@ class Http:
     ) -> Iterator[httpx.Response]:
         """An answer whose body is still to be read, and may be silent for `quiet_s` beyond the timeout."""
         url, timeout_s = self.url + path, self._settings.timeout_seconds
-        timeout = httpx.Timeout(timeout_s, read=timeout_s + quiet_s)
+        timeout = httpx.Timeout(timeout_s, connect=min(timeout_s, CONNECT_WITHIN_S), read=timeout_s + quiet_s)
         try:
             with self._client.stream(
                 "GET", url, params=params, headers=self._login(), timeout=timeout
@@ -96,11 +97,16 @@ class Http:
                 if got.status_code != 200 and got.status_code not in accept:
                     raise _refused(url, got.status_code)
                 yield got
+        except httpx.ConnectTimeout:
+            raise JobmeterError(
+                f"Cannot reach {self.url}: no connection within {timeout.connect:g} s. "
+                "Check url, the server and any firewall."
+            ) from None
         except httpx.TimeoutException:
             raise JobmeterError(
                 f"{url} did not answer within {timeout_s:g} s. Check the server, or raise timeout_seconds."
             ) from None
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
             fix = "Set ca_file to its authority's certificate." if untrusted else "Check url and the server."
             raise JobmeterError(f"Cannot reach {self.url}: {str(error).rstrip('.')}. {fix}") from None

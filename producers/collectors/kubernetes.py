@@ -114,7 +114,8 @@ class Kubernetes:
                     sum(float(n) * _UNIT_MS[unit] for n, unit in _DURATION.findall(item["window"]))
                 )
                 read_at = parse_at(item["timestamp"]) or 0
-                if span := self._readings.span(pod.key, "", read_at, pod.placed_at or 0, window_ms):
+                lasts_ms = window_ms or self._settings.interval_ms
+                if span := self._readings.span(pod.key, "", read_at, pod.placed_at or 0, lasts_ms):
                     yield from _container_samples(pod, item["containers"] or (), *span)
 
     def _quota_rows(self, now_at: int) -> Iterator[Row]:

@@ -1,7 +1,5 @@
 """Nomad: lists of jobs, allocations and nodes, and each running allocation's statistics."""
 
-import math
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
@@ -11,15 +9,14 @@ from jobmeter.producers.collectors import nomad_records as records
 from jobmeter.producers.collectors.capacity import size_rows
 from jobmeter.producers.collectors.collector import Cursor, Seen
 from jobmeter.producers.collectors.http import Http, Params
-from jobmeter.producers.collectors.nomad_records import Allocation, Json, Row
-from jobmeter.producers.collectors.nomad_settings import NomadSource
-from jobmeter.producers.collectors.times import Readings
+from jobmeter.producers.collectors.nomad_records import Allocation, Json
+from jobmeter.producers.collectors.nomad_sampler import Sampler
+from jobmeter.producers.collectors.nomad_settings import TOKEN_HEADER, NomadSource
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import CAPACITY, JOBS, SAMPLES
 
 PAGE = 2000
 MOST_NAMED = 200  # allocations in one filter; beyond that, all are fetched
-TOKEN_HEADER = "X-Nomad-Token"
 
 _EVERYWHERE = {"namespace": "*"}
 
@@ -28,7 +25,7 @@ class Nomad:
     def __init__(self, settings: NomadSource) -> None:
         self._settings = settings
         self._http = Http(settings, settings.url, TOKEN_HEADER)
-        self._sampler = _Sampler(settings)
+        self._sampler = Sampler(settings)
         self._core_mhz: dict[str, float] = {}
         self._known: dict[tuple[Any, ...], Allocation] = {}
         self._purged: dict[str, Json] = {}
@@ -52,7 +49,7 @@ class Nomad:
         if self._settings.samples_per_poll:
             up = {node["ID"] for node in nodes if node["Status"] == "ready"}
             running = [run for run in runs if run[0]["ClientStatus"] == "running" and run[0]["NodeID"] in up]
-            sampled, notes = self._sampler.sample(running)
+            sampled, notes = self._sampler.sample(running, now_at)
             samples = None if sampled is None else SAMPLES.records(sampled)
         if stubs and not self._core_mhz:
             notes.append("No node gives its number of cores, so CPU is not counted. Nomad 1.1 and later do.")
@@ -61,7 +58,7 @@ class Nomad:
 
     def close(self) -> None:
         self._http.close()
-        self._sampler.http.close()
+        self._sampler.close()
 
     def _list(self, what: str, params: Params) -> list[Json]:
         found: list[Json] = []
@@ -126,58 +123,6 @@ class Nomad:
 
 def _identity(job: Json) -> tuple[str, str, int]:
     return job["Namespace"], job["ID"], job["CreateIndex"]
-
-
-class _Sampler:
-    """Each allocation takes a request, so they take turns, and for half of the interval at most."""
-
-    def __init__(self, settings: NomadSource) -> None:
-        self._most = settings.samples_per_poll
-        self._budget_s = max(settings.interval_seconds / 2, 2)
-        impatient = settings.model_copy(
-            update={"timeout_seconds": min(settings.timeout_seconds, self._budget_s)}
-        )
-        self.http = Http(impatient, settings.url, TOKEN_HEADER)
-        self._readings = Readings(settings.interval_ms)
-        self._asked_s: dict[str, float] = {}
-
-    def sample(self, running: Sequence[tuple[Json, Allocation]]) -> tuple[list[Row] | None, list[str]]:
-        """The samples, or None if every request failed; and notes."""
-        deadline_s = time.monotonic() + self._budget_s
-        self._asked_s = {stub["ID"]: self._asked_s.get(stub["ID"], 0) for stub, _ in running}
-        self._readings.keep(self._asked_s)
-        self._readings.every = math.ceil(len(running) / self._most)
-        silent_nodes: set[str] = set()
-        notes: set[str] = set()
-
-        def fetch(pair: tuple[Json, Allocation]) -> list[Row] | None:
-            stub, run = pair
-            if time.monotonic() > deadline_s:
-                notes.add("Sampling ran out of time. Raise concurrency or interval_seconds.")
-                return None
-            self._asked_s[stub["ID"]] = time.monotonic()
-            if stub["NodeID"] in silent_nodes:
-                return None
-            try:
-                answer = self.http.get(f"/v1/client/allocation/{stub['ID']}/stats", accept={404})
-                stats = answer.json() if answer.status == 200 else None
-            except JobmeterError as error:
-                silent_nodes.add(stub["NodeID"])
-                cause = str(error).replace(stub["ID"], "ID")
-                notes.add(f"Use on node {stub['NodeName']} is unknown: {cause}")
-                return None
-            if stats and not stats["Timestamp"]:
-                notes.add(
-                    f"Node {stub['NodeName']} gave no statistics. If that lasts, use there is unknown: "
-                    "set telemetry.publish_allocation_metrics = true on it."
-                )
-            return list(records.sample_rows(run, stats, self._readings)) if stats else []
-
-        due = sorted(running, key=lambda pair: self._asked_s[pair[0]["ID"]])[: self._most]
-        answers = self.http.each(fetch, due)
-        if answers and all(rows is None for rows in answers):
-            return None, sorted(notes)
-        return [row for rows in answers for row in rows or ()], sorted(notes)
 
 
 collector = Nomad

@@ -38,6 +38,7 @@ class Allocation(NamedTuple):
     tasks: Mapping[str, Task]
     launched_at: Mapping[str, int]
     """By task."""
+    labels: list[str]
 
 
 def mhz_per_core(node: Json) -> float | None:
@@ -89,7 +90,7 @@ def allocation(stub: Json, core_mhz: float | None) -> Allocation:
             "estimated": not reported,
             "allocation_outcome": _outcome(stub),
         }
-    return Allocation(fields, tasks, launches)
+    return Allocation(fields, tasks, launches, [f"mhz_per_core={core_mhz:.0f}"] if core_mhz else [])
 
 
 def _task(resources: Json, hook: Json | None, core_mhz: float | None) -> Task:
@@ -151,7 +152,7 @@ def job_rows(
             "finished_at": max(run.fields["ended_at"] for _, run in runs),
             "outcome": _job_outcome(runs),
         }
-    return [common | run.fields for _, run in runs]
+    return [{**common, **run.fields, "labels": common["labels"] + run.labels} for _, run in runs]
 
 
 def _job_outcome(runs: Sequence[tuple[Json, Allocation]]) -> str:
@@ -166,14 +167,15 @@ def _job_outcome(runs: Sequence[tuple[Json, Allocation]]) -> str:
     return "succeeded" if last == {"succeeded"} else "cancelled"
 
 
-def sample_rows(run: Allocation, stats: Json, readings: Readings) -> Iterator[Row]:
+def sample_rows(run: Allocation, stats: Json, readings: Readings, waited_ms: int) -> Iterator[Row]:
+    """`waited_ms` is how long the allocation has waited for this turn."""
     key = run.fields["allocation_id"]
     for name, reading in (stats["Tasks"] or {}).items():
         task, usage = run.tasks.get(name), (reading or {}).get("ResourceUsage")
         if task is None or not usage:
             continue
         started_at = run.launched_at.get(name, run.fields["started_at"])
-        if not (span := readings.span(key, name, reading["Timestamp"] // NS_PER_MS, started_at)):
+        if not (span := readings.span(key, name, reading["Timestamp"] // NS_PER_MS, started_at, waited_ms)):
             continue
         common = {"sample_key": key, "lifecycle": task.lifecycle, **span._asdict()}
         cpu, memory = usage.get("CpuStats") or {}, usage.get("MemoryStats") or {}

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from jobmeter.producers.collectors.source import HttpSource, Url
 
+TOKEN_HEADER = "X-Nomad-Token"
+
 
 class NomadSource(HttpSource):
     type: Literal["nomad"]

@@ -19,14 +19,15 @@ MAX_LIMIT = 50_000  # the server's own
 
 _NOTES = {
     "behind": "Details of some jobs are still to be read, at calls_per_minute. Their hours follow.",
+    "broken": "The server fails to give some jobs' details, so their hours are missing until it does.",
     "config": "Some configs cannot be read, so CPU and memory hours are missing. Use an admin's token.",
     "attempt": "Some earlier attempts cannot be read, so their hours are missing. Turn on job history.",
     "cut": f"Only the latest {MAX_LIMIT:,} jobs can be listed, so earlier ones are missing.",
 }
 
 
-class _OutOfCallsError(Exception):
-    pass
+class _LaterError(Exception):
+    """A detail cannot be read in this poll. It holds the name of the note that says why."""
 
 
 def collector(settings: OpenpaiSource) -> Collector:
@@ -55,8 +56,8 @@ class _Openpai:
             known = details[events.job_id(job)] = dict(cursor.get("details", {}).get(events.job_id(job), {}))
             try:
                 self._read_details(job, known, now_at)
-            except _OutOfCallsError:
-                notes.add("behind")
+            except _LaterError as later:
+                notes.add(str(later))
                 unread_ends.append(job["completedTime"] or now_at)
             notes |= {"config" if name == "held" else "attempt" for name, value in known.items() if not value}
             records += events.records(job, _attempts(job, known), known.get("held") or {}, now_at)
@@ -107,19 +108,21 @@ class _Openpai:
     def _detail(self, path: str, now_at: int) -> Any:
         """None if there is no such thing for this token."""
         if len(self._calls) >= self._settings.calls_per_minute:
-            raise _OutOfCallsError
+            raise _LaterError("behind")
         self._calls.append(now_at)
-        answer = self._http.get(path, accept={403, 404, 429})
+        answer = self._http.get(path, accept={403, 404, 429, 500})
         if answer.status == 429:
             self._calls.extend([now_at] * self._settings.calls_per_minute)
-            raise _OutOfCallsError
+            raise _LaterError("behind")
+        if answer.status == 500:  # one job that the server cannot describe must not hold up the others
+            raise _LaterError("broken")
         if answer.status != 200:
             return None
         if "yaml" not in answer.headers.get("Content-Type", ""):
             return answer.json()
         try:
             return yaml.safe_load(answer.body)
-        except yaml.YAMLError:
+        except (yaml.YAMLError, ValueError, RecursionError):  # ValueError is for a date such as 2026-13-01
             return None
 
 

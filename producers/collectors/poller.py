@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
+from polars.exceptions import PolarsError
 
 from jobmeter.producers.collectors import disk, sightings
 from jobmeter.producers.collectors.collector import Collector, Cursor, Seen, open_collector
@@ -70,7 +71,7 @@ def look(collector: Collector, now_at: int, cursor: Cursor) -> Seen:
     """A collector's poll, with any failure to understand the source put into words."""
     try:
         seen = collector.poll(now_at, cursor)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, PolarsError) as error:
         raise JobmeterError(
             f"The answer is not what this type of source gives ({type(error).__name__}: {str(error)[:100]}). "
             "Check type and url."

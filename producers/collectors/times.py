@@ -19,20 +19,18 @@ class Readings:
     """A task's reading stands for the time since its last one, unless there was a pause between them."""
 
     def __init__(self, interval_ms: int) -> None:
-        self.every = 1
-        """Each task is read once in this many polls."""
         self._interval_ms = interval_ms
         self._latest: dict[str, dict[str, int]] = {}
 
     def span(
-        self, allocation: str, task: str, read_at: int, started_at: int, window_ms: int = 0
+        self, allocation: str, task: str, read_at: int, started_at: int, stands_for_ms: int
     ) -> Span | None:
-        """None if the reading is not new. `window_ms` is what it is a mean of, if the source says."""
+        """None if the reading is not new. A first one, or one after a pause, covers `stands_for_ms`."""
         tasks = self._latest.setdefault(allocation, {})
         last_at = tasks.get(task, 0)
         tasks[task] = max(last_at, read_at)
-        if read_at - last_at > (self.every + MISSED_POLLS) * max(self._interval_ms, window_ms):
-            last_at = read_at - (window_ms or self._interval_ms)
+        if read_at - last_at > max(self._interval_ms, stands_for_ms) + MISSED_POLLS * self._interval_ms:
+            last_at = read_at - stands_for_ms
         start_at = max(last_at, started_at)
         return Span(start_at, read_at) if start_at < read_at else None
 

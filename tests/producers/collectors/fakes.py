@@ -28,6 +28,9 @@ class Server:
         self.requests = requests = []
 
         class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"  # connections are kept, as by the real servers
+            disable_nagle_algorithm = True
+
             def do_GET(self):
                 url = urlsplit(self.path)
                 requests.append(
@@ -39,10 +42,13 @@ class Server:
                 self.send_response(reply.status)
                 for name, value in (reply.headers or {}).items():
                     self.send_header(name, value)
-                self.end_headers()
                 body = reply.body
-                if not hasattr(body, "__next__"):
+                if hasattr(body, "__next__"):
+                    self.send_header("Connection", "close")
+                else:
                     body = [body if isinstance(body, bytes) else json.dumps(body).encode()]
+                    self.send_header("Content-Length", str(len(body[0])))
+                self.end_headers()
                 for chunk in body:
                     self.wfile.write(chunk)
 

@@ -69,7 +69,7 @@ def test_a_failing_source_stops_no_other_and_recovers(running, broker, closed, t
     good, bad = closed(NomadFake(tmp_path)), closed(NomadFake(tmp_path))
     bad.fault = "down"
     with running(good=good, bad=bad):
-        until(lambda: broker.frames(JOBS).height >= 3)
+        until(lambda: broker.frames(JOBS).height >= 3 and len(bad.server.requests) >= 2)
         assert set(broker.frames(JOBS)["cluster"]) == {"good"}
         bad.fault = None
         until(lambda: "bad/nomad: working again" in caplog.text)

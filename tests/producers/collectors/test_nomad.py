@@ -1,8 +1,10 @@
 import json
+import re
+import threading
 
 import pytest
 
-from jobmeter.schemas.frames import SAMPLES
+from jobmeter.schemas.frames import JOBS, SAMPLES
 from tests.producers.collectors.cases_nomad import (
     NomadApi,
     allocation,
@@ -40,6 +42,9 @@ def test_megahertz_become_cores_of_the_node_that_runs_them(api, seen):
     ]
     seen.poll(minute(1))
     assert [row["cpu_milli"] for row in seen.tenures] == [1000, 500, 667]
+    assert seen.records(JOBS).sort("allocation_id")["labels"].to_list() == [
+        [f"mhz_per_core={mhz}"] for mhz in (2000, 4000, 3000)
+    ]
 
 
 def test_an_allocation_reserves_its_largest_stage_plus_pinned_cores(api, seen):
@@ -111,21 +116,71 @@ def test_a_stale_reading_is_dropped_and_a_pause_is_a_gap(api, seen):
     assert [pick(row, "start_at", "end_at") for row in seen.samples] == [tuple(map(minute, s)) for s in spans]
 
 
-def test_too_many_allocations_for_one_poll_take_turns_and_stay_covered(api, polling):
-    api.lists["allocations"] = [allocation(name, JOB, T0) for name in "abcde"]
+def take_turns(api, seen, minutes, names):
+    api.lists["allocations"] = [allocation(name, JOB, T0) for name in names]
+    api.paths = {f"client/allocation/{name}/stats": stats(main=reading(minute(minutes))) for name in names}
+    seen.poll(minute(minutes))
+
+
+def spans(seen, name):
+    return [pick(row, "start_at", "end_at") for row in seen.samples if row["sample_key"] == name]
+
+
+def test_too_many_allocations_for_one_poll_take_turns_and_are_covered_from_their_start(api, polling):
     seen = polling(**api.settings(), samples_per_poll=1)
     for half in range(1, 11):
-        api.paths = {
-            f"client/allocation/{name}/stats": stats(main=reading(minute(half / 2))) for name in "abcde"
-        }
-        seen.poll(minute(half / 2))
+        take_turns(api, seen, half / 2, "abcde")
     assert "".join(row["sample_key"] for row in seen.samples) == "abcdeabcde"
-    assert [row["start_at"] for row in seen.samples[5:]] == [row["end_at"] for row in seen.samples[:5]]
+    assert [row["start_at"] for row in seen.samples] == [T0] * 5 + [row["end_at"] for row in seen.samples[:5]]
 
 
-def test_unpublished_statistics_are_unknown_and_the_fix_is_named(api, seen):
-    api.paths[STATS] = stats()
-    assert "publish_allocation_metrics" in seen.poll(minute(1)).notes[0]
+def test_a_stream_of_newcomers_neither_starves_an_allocation_nor_uncovers_it(api, polling):
+    seen = polling(**api.settings(), samples_per_poll=1)
+    for half in range(1, 6):
+        take_turns(api, seen, half / 2, [f"new{half}", *"abcd"])
+    assert spans(seen, "d") == [(T0, minute(2.5))]
+
+
+def test_a_turn_covers_the_whole_wait_when_the_cluster_has_emptied_but_never_a_pause(api, polling):
+    seen = polling(**api.settings(), samples_per_poll=1)
+    for half, names in enumerate([*["abcde"] * 5, "a"], 1):
+        take_turns(api, seen, half / 2, names)
+    for minutes in 60, 60.5:
+        take_turns(api, seen, minutes, "ab")
+    assert spans(seen, "a") == [(T0, minute(0.5)), (minute(0.5), minute(3)), (minute(59.5), minute(60))]
+    assert spans(seen, "b")[-1] == (minute(59.5), minute(60.5))
+
+
+def test_a_client_that_hangs_holds_up_no_other(api, polling, monkeypatch):
+    api.lists["nodes"].append(node("hung"))
+    api.lists["allocations"][:0] = [allocation(name, JOB, T0, NodeID="hung") for name in "xy"]
+    other_asked, answer, waits = threading.Event(), api.answer, []
+
+    def hanging(request):
+        if request.path.endswith(STATS):
+            other_asked.set()
+        elif request.path.endswith("/stats"):
+            waits.append(other_asked.wait(10))
+        return answer(request)
+
+    monkeypatch.setattr(api, "answer", hanging)
+    polling(**api.settings(), concurrency=2).poll(minute(1))
+    assert waits == [True, True]
+
+
+def test_one_allocation_that_fails_does_not_silence_its_node(api, seen):
+    api.lists["allocations"].append(allocation("b", JOB, T0))
+    api.paths = {STATS: Reply(status=500), "client/allocation/b/stats": stats(main=reading(minute(1)))}
+    seen.poll(minute(1))
+    assert spans(seen, "b") == [(minute(0.5), minute(1))]
+
+
+def test_unpublished_statistics_are_unknown_and_the_fix_is_named_once(api, seen):
+    api.lists["nodes"].append(node("n2"))
+    api.lists["allocations"].append(allocation("b", JOB, T0, NodeID="n2", NodeName="n2"))
+    api.paths = dict.fromkeys([STATS, "client/allocation/b/stats"], stats())
+    [note] = seen.poll(minute(1)).notes
+    assert re.match("Use on node n1 and others .*publish_allocation_metrics", note)
     assert seen.samples == []
 
 

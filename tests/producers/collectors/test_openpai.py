@@ -67,11 +67,24 @@ def test_configs_are_read_within_the_call_limit_and_correct_the_past(pai):
     assert (watch.poll(4).notes, len(pai.server.requests)) == ("", 4 * 2 + 8)
 
 
-def test_a_refusal_for_too_many_calls_only_delays_the_details(pai):
-    pai.extra, pai.details[f"{PATH}/config"] = [openpai_job(Job(1, minute(0), minute(0)))], Reply(status=429)
+@pytest.mark.parametrize("status", [429, 500])
+def test_too_many_calls_or_a_passing_fault_only_delays_the_details(pai, status):
+    pai.extra = [openpai_job(Job(1, minute(0), minute(0)))]
+    pai.details[f"{PATH}/config"] = Reply(status=status)
     watch = Watch(pai).poll(1)
     pai.details[f"{PATH}/config"] = Reply(CONFIG, headers={"Content-Type": "text/yaml"})
     assert watch.poll(2).held_s("cpu_milli") == {"vision": 9 * 120}
+
+
+@pytest.mark.parametrize(
+    "broken", [Reply(status=500), Reply(b"name: 2026-13-01", headers={"Content-Type": "text/yaml"})]
+)
+def test_one_job_s_unreadable_config_holds_up_no_other(pai, broken):
+    pai.extra, pai.details[f"{PATH}/config"] = [openpai_job(Job(1, minute(0), minute(0)))], broken
+    pai.jobs = [Job(2, minute(0), minute(0), vc="speech")]
+    watch = Watch(pai).poll(1)
+    assert (watch.held_s(), watch.held_s("cpu_milli")) == ({"vision": 120, "speech": 120}, {"speech": 240})
+    assert "hours are missing" in watch.notes
 
 
 def test_details_that_the_server_lacks_are_noted_and_the_rest_counts(pai):

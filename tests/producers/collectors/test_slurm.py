@@ -113,6 +113,12 @@ def test_what_slurm_hides_or_does_not_record_is_noted(slurm):
     assert all(name in notes for name in ["PrivateData", "AccountingStorageTRES", "JobAcctGatherType"])
 
 
+def test_a_number_that_is_none_is_a_clear_error(slurm):
+    slurm.nodes = [("a", "idle", "many", 100, "(null)")]
+    with pytest.raises(JobmeterError, match="not what this type of source gives"):
+        Watch(slurm).poll(0)
+
+
 def test_missing_commands_name_the_setting(slurm, tmp_path):
     with pytest.raises(JobmeterError, match=r"Cannot run s.*bin_dir"):
         Watch(slurm, bin_dir=str(tmp_path)).poll(0)
