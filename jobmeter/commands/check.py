@@ -23,6 +23,7 @@ from jobmeter.services import open_store
 from jobmeter.settings import Settings
 
 STALE_SPOOL_S = 60
+ANSWER_WITHIN_S = 10  # unless timeout_seconds is set: someone is waiting
 
 
 class Finding(NamedTuple):
@@ -32,12 +33,13 @@ class Finding(NamedTuple):
 
 
 def check(settings: Settings) -> None:
-    with ThreadPoolExecutor() as pool:
-        looks = {source.title: pool.submit(_try, partial(_source, source)) for source in settings.sources}
+    attempts: dict[str, Callable[[], Finding]] = {"ClickHouse": partial(_clickhouse, settings)}
+    attempts |= {source.title: partial(_source, source) for source in settings.sources}
+    with ThreadPoolExecutor(len(attempts)) as pool:
+        others = {title: pool.submit(_try, attempt) for title, attempt in attempts.items()}
         findings = [
-            _show("Kafka", _try(partial(_kafka, settings))),
-            _show("ClickHouse", _try(partial(_clickhouse, settings))),
-            *(_show(title, finding.result()) for title, finding in looks.items()),
+            _show("Kafka", _try(partial(_kafka, settings))),  # here, where Ctrl-C can stop a first download
+            *(_show(title, finding.result()) for title, finding in others.items()),
         ]
     if not settings.sources:
         print("No sources are set, so only imports will be counted. docs/sources.md shows how to add one.")
@@ -77,8 +79,11 @@ def _clickhouse(settings: Settings) -> Finding:
 
 
 def _source(source: Source) -> Finding:
-    began_s = time.monotonic()
-    with closing(open_collector(source)) as collector:
+    brief = {"history_days": 0}  # a first poll would describe the past
+    if "timeout_seconds" not in source.model_fields_set:
+        brief["timeout_seconds"] = ANSWER_WITHIN_S
+    with closing(open_collector(source.model_copy(update=brief))) as collector:
+        began_s = time.monotonic()
         seen = look(collector, now_at(), {})
         took_s = time.monotonic() - began_s
     missing = [*seen.notes, *_unassigned(seen)]
