@@ -59,13 +59,18 @@ class Http:
     ) -> None:
         self.url = url
         self._settings, self._token_header = settings, token_header
-        self._client = httpx.Client(
-            auth=auth,
-            verify=_tls(settings),
-            timeout=settings.timeout_seconds,
-            headers={"Accept": "application/json", "User-Agent": "jobmeter"},
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.concurrency),
-        )
+        try:
+            self._client = httpx.Client(
+                auth=auth,
+                verify=_tls(settings),
+                headers={"Accept": "application/json", "User-Agent": "jobmeter"},
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.concurrency),
+            )
+        except (ValueError, ImportError, httpx.InvalidURL):  # its text may hold the proxy's login
+            raise JobmeterError(
+                "The proxy variables cannot be used. Give HTTP_PROXY, HTTPS_PROXY and ALL_PROXY as "
+                "http://host:port, and NO_PROXY as host names, or unset them."
+            ) from None
 
     def json(self, path: str, params: Params | None = None, **options: Any) -> Any:
         return self.get(path, params).json(**options)

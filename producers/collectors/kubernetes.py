@@ -57,8 +57,14 @@ class Kubernetes:
         versions, known = cursor.get("versions", {}), cursor.get("jobs", {})
         others: list[Watch[Any]] = [self._nodes, self._quotas, self._queues, self._groups, *self._controllers]
         # Pods come first, so that the group and the node of every placed pod are known.
-        for watches in [self._pods], others:
-            self._http.each(lambda watch: watch.catch_up(versions.get(watch.path)), watches)
+        try:
+            for watches in [self._pods], others:
+                self._http.each(lambda watch: watch.catch_up(versions.get(watch.path)), watches)
+        except JobmeterError:
+            # The server may come back from a backup. A watch from a later version would then stay silent.
+            for watch in self._pods, *others:
+                watch.listed = False
+            raise
         gone = End(now_at, "cancelled", estimated=True)
         pods = [
             *(pod._replace(end=pod.end_if_deleted or gone) for pod in self._pods.deleted.values()),

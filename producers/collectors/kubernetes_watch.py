@@ -32,23 +32,24 @@ class Watch(Generic[T]):
         """In their last state, until a poll that has them is safe."""
         self.missed = False
         """True if changes expired before they were read."""
-        self._listed = False
+        self.listed = False
+        """While it is False, the next `catch_up` ends with a list."""
 
     def catch_up(self, safe_version: str | None) -> None:
         """`safe_version` is what `version` was at the last poll that is safe on disk."""
         if safe_version == self.version:
             self.deleted, self.missed = {}, False
         try:
-            if not self._listed:
+            if not self.listed:
                 self.version = self.version or safe_version or ""
             if self.version and not self._follow():
-                self._listed, self.missed = False, True
-            if not self._listed:
+                self.listed, self.missed = False, True
+            if not self.listed:
                 self._list()
         except RefusedError as error:
             if error.status != 404 or not self._optional:
                 raise
-            self.version, self.live, self._listed = "", {}, False
+            self.version, self.live, self.listed = "", {}, False
 
     def _list(self) -> None:
         for tries_left in reversed(range(LIST_TRIES)):
@@ -57,7 +58,7 @@ class Watch(Generic[T]):
                 for page in pages(self._http, self.path):
                     live |= {item["metadata"]["uid"]: self._read(item) for item in page["items"] or ()}
                     version = page["metadata"]["resourceVersion"]
-                self.live, self.version, self._listed = live, version, True
+                self.live, self.version, self.listed = live, version, True
                 return
             except RefusedError as error:
                 if error.status != EXPIRED or not tries_left:

@@ -61,6 +61,13 @@ def test_no_failure_quotes_the_token(connect, monkeypatch, token, cause):
     assert "s3cret" not in str(failure.value)
 
 
+def test_an_unusable_proxy_is_named_without_its_login(connect, monkeypatch):
+    monkeypatch.setenv("https_proxy", "ftp://ada:s3cret@127.0.0.1")
+    with pytest.raises(JobmeterError, match="HTTPS_PROXY") as failure:
+        connect(login)
+    assert "s3cret" not in str(failure.value)
+
+
 def test_a_redirect_is_not_followed(connect):
     moved = Reply(status=302, headers={"Location": "/elsewhere"})
     with pytest.raises(JobmeterError, match="302 Found"):

@@ -194,6 +194,17 @@ def test_an_expired_watch_lists_again_and_closes_what_has_gone(api, seen):
     assert len(seen.jobs) == 2
 
 
+def test_a_server_that_returns_from_a_backup_leaves_no_ghost(api, seen):
+    api.put(PODS, pod("p", T0, T0))
+    seen.poll(minute(1))
+    api.fault = "down"
+    with pytest.raises(JobmeterError):
+        seen.poll(minute(2))
+    api.fault, api.objects[PODS], api.version = None, {}, 1
+    seen.poll(minute(9))
+    assert held(seen) == (1, 1, 1)
+
+
 def test_a_list_restarts_when_its_token_expires_and_the_watch_follows_the_lists_version(api, seen):
     api.put(PODS, *(pod(f"p{number}", T0, T0) for number in range(5)))
     api.put(NODES, node())

@@ -1,10 +1,12 @@
 import json
 import re
 import threading
+from pathlib import Path
 
 import pytest
 
 from jobmeter.schemas.frames import JOBS, SAMPLES
+from tests.events import load
 from tests.producers.collectors.cases_nomad import (
     NomadApi,
     allocation,
@@ -45,6 +47,17 @@ def test_megahertz_become_cores_of_the_node_that_runs_them(api, seen):
     assert seen.records(JOBS).sort("allocation_id")["labels"].to_list() == [
         [f"mhz_per_core={mhz}"] for mhz in (2000, 4000, 3000)
     ]
+
+
+def test_the_documented_query_gives_nomad_s_megahertz(api, polling, store):
+    api.paths[STATS] = stats(main=reading(minute(1)))
+    seen = polling(**api.settings(), cluster="batch")
+    seen.poll(minute(1))
+    load(store, *seen.polls)
+    query = (
+        (Path(__file__).parents[3] / "docs/sources/nomad.md").read_text().split("```sql")[1].split("```")[0]
+    )
+    assert store.query(query).select("task", "used_mhz", "reserved_mhz").rows() == [("main", 1000, 2000)]
 
 
 def test_an_allocation_reserves_its_largest_stage_plus_pinned_cores(api, seen):
