@@ -1,4 +1,4 @@
-"""The running pipeline: `pipeline.py [whole|workers|latency|memory]...`."""
+"""The running pipeline: `pipeline.py [whole|workers|latency|memory|slow_store]...`."""
 
 import sys
 import threading
@@ -217,7 +217,25 @@ def memory(bench, hours=10):
         print(f"{hours} h as a backlog: {peak(pipeline)}")
 
 
+def slow_store(bench):
+    """Peak memory while samples keep coming and the store works for a fiftieth of the time."""
+    first, *rest = backlogs(list(simulator(26).polls()), 13)
+    with open_pipeline(bench.installation(), ACCOUNTING) as pipeline:
+        publisher = pipeline.kafka.publisher()
+        publisher.send(first)
+        pipeline.drain()
+        for number, backlog in enumerate(rest, 1):
+            with paused(bench.store):
+                began_s = time.monotonic()
+                publisher.send(backlog)
+                time.sleep(max(0, began_s + 5 - time.monotonic()))
+            time.sleep(0.1)
+            peaks = ", ".join(f"{child.name} {peak_mib(child):,.0f} MiB" for child in pipeline.children)
+            print(f"{sum(map(samples_in, rest[:number])):,} samples sent: {peaks}", flush=True)
+        pipeline.drain()
+
+
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or ["whole", "workers", "latency", "memory"]:
+    for chosen in sys.argv[1:] or ["whole", "workers", "latency", "memory", "slow_store"]:
         with services() as running:
             globals()[chosen](running)

@@ -19,15 +19,15 @@ class Child:
         log: IO[bytes] | None = None,
     ) -> None:
         self.name = name
-        self._command, self._env, self._log = command, env, log
+        self._command, self._env, self.log = command, env, log
         self.start()
 
     def start(self) -> None:
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _TETHER, "sh", *self._command],
             stdin=subprocess.PIPE,
-            stdout=self._log,
-            stderr=self._log,
+            stdout=self.log,
+            stderr=self.log,
             env=self._env,
             start_new_session=True,  # Ctrl-C reaches only the parent, which stops its children in order
         )

@@ -1,6 +1,8 @@
 """Opening the store: a ClickHouse server if one is named, or else the embedded one."""
 
+import errno
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -19,6 +21,7 @@ from jobmeter.sinks.migrate import migrate
 from jobmeter.sinks.store import Store
 
 DEFAULT_DATABASE = "jobmeter"
+ANSWER_WITHIN_S = 15  # the first question; later queries may take minutes
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +52,7 @@ def open_store(settings: Settings, serve: bool = False) -> Iterator[Store]:
             place, fix = f"the store in {settings.data_dir}", "If `jobmeter run` has just stopped, try again."
             connect, confirm_write = stack.enter_context(open_clickhouse(settings.data_dir, serve))
         try:
-            with closing(connect()) as client:
+            with closing(connect(send_receive_timeout=ANSWER_WITHIN_S, query_retries=0)) as client:
                 if not client.command("EXISTS DATABASE {name:Identifier}", {"name": database}):
                     client.command("CREATE DATABASE IF NOT EXISTS {name:Identifier}", {"name": database})
             store = stack.enter_context(closing(Store(partial(connect, database=database), confirm_write)))
@@ -60,6 +63,10 @@ def open_store(settings: Settings, serve: bool = False) -> Iterator[Store]:
                 fix = "Its certificate is not trusted for that name. Check the host name and clickhouse_ca."
             raise JobmeterError(f"Cannot reach {place}. {fix}") from error
         except DatabaseError as error:
+            if "NOT_ENOUGH_SPACE" in str(error) or os.strerror(errno.ENOSPC) in str(error):
+                raise JobmeterError(
+                    f"The disk is full for {place}. Free some space, and try again."
+                ) from error
             raise JobmeterError(
                 f"An error came from {place}: {str(error).splitlines()[0][:400]}\n{fix}"
             ) from error

@@ -66,7 +66,8 @@ class _Restarts:
     def when_due(self, code: int) -> None:
         age_s = time.monotonic() - self._started_s
         if age_s >= self._wait_s:
-            log.warning("%s stopped with status %d. Starting it again.", self._child.name, code)
+            see = f" Its log is {self._child.log.name}." if self._child.log else ""
+            log.warning("%s stopped with status %d. Starting it again.%s", self._child.name, code, see)
             self._child.stop()
             self._child.start()
             self._started_s = time.monotonic()

@@ -11,6 +11,7 @@ import pytest
 from jobmeter import broker
 from jobmeter.embedded import jars
 from jobmeter.schemas.errors import JobmeterError
+from jobmeter.services import open_store
 from jobmeter.settings import load
 
 
@@ -115,3 +116,16 @@ def file_server(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield tmp_path / "served", f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.mark.parametrize("cause", ["NOT_ENOUGH_SPACE", "[Errno 28] No space left on device"])
+def test_full_disk_is_named(store_settings, cause):
+    with pytest.raises(JobmeterError, match="The disk is full"), open_store(store_settings) as store:
+        store.command("SELECT throwIf(1, {cause:String})", cause=cause)
+
+
+def test_clickhouse_that_listens_and_never_answers(jobmeter, monkeypatch):
+    monkeypatch.setattr("jobmeter.services.ANSWER_WITHIN_S", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("JOBMETER_CLICKHOUSE", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        assert_explains(jobmeter("report"), "Cannot reach ClickHouse")
