@@ -31,7 +31,17 @@ _HOURS = "GPU-hours, core-hours or GiB-hours. Efficiency is used over sampled; c
 def generate() -> dict[str, str]:
     """Each dashboard's JSON, by file name."""
     boards = [board.build() for board in (_cluster(), _vc(), _user(), _job(), _health())]
-    return {f"{board.uid}.json": json.dumps(board, cls=JSONEncoder, indent=1) + "\n" for board in boards}
+    plain = json.loads(json.dumps(boards, cls=JSONEncoder), object_hook=_without_sdk_defaults)
+    return {f"{board['uid']}.json": json.dumps(board, indent=1) + "\n" for board in plain}
+
+
+def _without_sdk_defaults(fields: dict[str, object]) -> dict[str, object]:
+    """The SDK adds keys that Grafana's schema lacks, and hides links and annotations' switches in a menu."""
+    return {
+        key: value
+        for key, value in fields.items()
+        if key not in ("auto", "auto_count", "auto_min", "footer") and value != "inControlsMenu"
+    }
 
 
 def _cluster() -> Dashboard:

@@ -82,7 +82,7 @@ multiIf({{ variable("resource") }} = 'CPU', {{ cpu }}, {{ variable("resource") }
     sum({{ hours("_used") }}) AS "Hours used",
     sum({{ hours("_idle") }}) AS "Hours idle",
     sum({{ hours("_used") }}) / nullIf(sum({{ hours("_covered") }}), 0) AS "Efficiency",
-    sum({{ hours("_covered") }}) / nullIf(sum({{ hours() }}), 0) AS "Coverage",
+    least(sum({{ hours("_covered") }}), sum({{ hours() }})) / nullIf(sum({{ hours() }}), 0) AS "Coverage",
     sum(jobs_submitted) AS "Submitted",
     sum(jobs_failed) AS "Failed"
 {%- endmacro %}

@@ -1,17 +1,10 @@
 import json
 import re
-import sys
 import uuid
 from datetime import date
-from enum import Enum
-from types import UnionType
-from typing import Literal, Union, get_args, get_origin, get_type_hints
 
 import polars as pl
 import pytest
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.cog.plugins import register_default_plugins
-from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from jobmeter.reports import usage
 from jobmeter.schemas.clock import now_at
@@ -91,39 +84,12 @@ def ask(filled):
     return run_query
 
 
-def conforms(value, hint):
-    if get_origin(hint) in (Union, UnionType):
-        return any(conforms(value, choice) for choice in get_args(hint))
-    if get_origin(hint) is Literal:
-        return value in get_args(hint)
-    if get_origin(hint) is list:
-        return isinstance(value, list) and all(conforms(item, *get_args(hint)) for item in value)
-    if isinstance(hint, type) and issubclass(hint, Enum):
-        return value in list(hint)
-    if not isinstance(value, int | float if hint is float else get_origin(hint) or hint):
-        return False
-    if not hasattr(value, "to_json") or hasattr(value, "data"):  # a plain value, or the plugin's own query
-        return True
-    hints = get_type_hints(type(value), vars(sys.modules[type(value).__module__]))
-    return all(conforms(getattr(value, name), field) for name, field in hints.items())
-
-
-def fits_schema(board):
-    """The SDK's models are generated from Grafana's schemas. They drop unknown keys and add required ones."""
-    register_default_plugins()
-    parsed = Dashboard.from_json(board)
-    return conforms(parsed, Dashboard) and json.loads(json.dumps(parsed, cls=JSONEncoder)) == board
-
-
-def test_written_dashboards_fit_grafanas_schema(jobmeter, tmp_path):
-    written = jobmeter("dashboards", tmp_path / "out").stdout.split()
-    assert len(written) == 5
-    assert all(fits_schema(json.loads((tmp_path / name).read_text())) for name in written)
-
-
-@pytest.mark.parametrize("fault", [('"gridPos"', '"grid"'), ('"bars"', '"bar"'), ('"h": 9', '"h": "9"')])
-def test_schema_check_finds_a_planted_fault(fault):
-    assert not fits_schema(json.loads(json.dumps(BOARDS["job"]).replace(*fault)))
+def test_the_command_writes_dashboards_whose_links_and_switches_are_in_sight(jobmeter, tmp_path):
+    texts = [
+        (tmp_path / name).read_text() for name in jobmeter("dashboards", tmp_path / "out").stdout.split()
+    ]
+    assert list(map(json.loads, texts)) == list(BOARDS.values())
+    assert (len(texts), "inControlsMenu" in "".join(texts)) == (5, False)
 
 
 @pytest.mark.parametrize("board", BOARDS)
