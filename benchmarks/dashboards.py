@@ -1,4 +1,4 @@
-"""Seconds for the slowest single query of each Grafana dashboard, and for each view of the live page.
+"""Seconds for the slowest single query of each Grafana dashboard, and of each view of the live page.
 
 python benchmarks/dashboards.py [imported] [dense]. With ALL=1 it lists every query.
 """
@@ -7,6 +7,7 @@ import os
 import statistics
 import sys
 import time
+from collections import defaultdict
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -61,8 +62,27 @@ def dashboards(store, chosen):
         show(f"Grafana {name}", map(max, zip(*times.values(), strict=True)), slowest)
 
 
+class Stopwatch:
+    """Times each query as the page runs it, which may be beside two others."""
+
+    def __init__(self, store):
+        self.store, self.taken = store, defaultdict(list)
+
+    def query(self, text, **parameters):
+        began = time.perf_counter()
+        rows = self.store.query(text, **parameters)
+        self.taken[text, repr(parameters)].append(time.perf_counter() - began)
+        return rows
+
+    def slowest(self):
+        """The greatest median, of the queries since the last call."""
+        taken, self.taken = self.taken, defaultdict(list)
+        return max(map(statistics.median, taken.values()))
+
+
 def pages(store, chosen):
-    views = Views(store, FREE, ZONE)
+    watch = Stopwatch(store)
+    views = Views(watch, FREE, ZONE)
     for name, view, query in [
         ("clusters", views.overview, {}),
         ("VC", views.overview, {"vc": chosen["vc"]}),
@@ -73,7 +93,9 @@ def pages(store, chosen):
     ]:
         lasts = (FIRST + timedelta((ms - 1) // DAY_MS) for ms in RANGES.values())
         asked = [query | {"from": str(FIRST), "to": str(last)} for last in lasts]
-        show(f"Page {name}", [timed(partial(view, one)) for one in asked])
+        whole, single = zip(*((timed(partial(view, one)), watch.slowest()) for one in asked), strict=True)
+        show(f"Page {name}", whole)
+        print(f"{'  its slowest query':22}", *(f"{seconds:5.2f}{'':7}" for seconds in single), flush=True)
 
 
 def main(*names):
