@@ -176,15 +176,16 @@ def mail(
         str | None, Option(metavar="NAME", help="This VC's mail to its owners, not the admins'.")
     ] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Write the message to a file, and send nothing.")
+        bool, Option("--dry-run", help="Write the message to summary.eml, and send nothing.")
     ] = False,
     cluster: Cluster = None,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where --dry-run writes.")] = Path(
-        "summary.eml"
-    ),
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="A dry run, written here.")
+    ] = None,
 ) -> None:
     """Send one summary now. `run` sends them on schedule."""
     from jobmeter.commands.mail import mail
     from jobmeter.reports.mail.schedule import Series
 
-    mail(settings_of(context), Series(period, cluster, vc), day, output if dry_run else None)
+    file = output or (Path("summary.eml") if dry_run else None)
+    mail(settings_of(context), Series(period, cluster, vc), day, file)

@@ -22,7 +22,7 @@ def send(mail: Mail, message: EmailMessage, recipients: Sequence[str]) -> Refusa
     except smtplib.SMTPRecipientsRefused as error:
         # A server that hangs up part of the way through names only those it had got to.
         refused = dict.fromkeys(recipients, next(iter(error.recipients.values()))) | error.recipients
-    except OSError as error:
+    except (OSError, UnicodeError) as error:  # the latter for a host name with an empty part
         return dict.fromkeys(recipients, f"Mail through {mail.host}:{port} failed: {_cause(error)}.")
     return {
         recipient: f"{mail.host} answered {code} {text.decode(errors='replace')}."
@@ -48,7 +48,7 @@ def _submit(mail: Mail, port: int, message: EmailMessage, to: Sequence[str]) -> 
         return refused
 
 
-def _cause(error: OSError) -> str:
+def _cause(error: OSError | UnicodeError) -> str:
     match error:
         case ssl.SSLCertVerificationError():
             return (

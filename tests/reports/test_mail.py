@@ -102,6 +102,7 @@ def test_a_refusal_is_retried_for_that_recipient_alone(store, inbox, caplog):
         ({"security": "tls"}, {"ca_file": None}, "not trusted"),
         ({"certified": "other.example.org"}, {}, "not trusted"),
         ({"security": "none"}, {"security": "starttls"}, "STARTTLS extension not supported"),
+        ({}, {"host": "127.0..1"}, "Check mail.host"),
         ({}, {"password": "guess"}, "refused the login"),
         ({}, {"ca_file": "missing.pem"}, "no such mail.ca_file"),
     ],
@@ -129,6 +130,8 @@ def test_the_command_sends_now_or_says_why_not(store, jobmeter, inbox, monkeypat
     monkeypatch.setenv("JOBMETER_MAIL", json.dumps(inbox.settings))
     assert jobmeter("mail", "--period", "week", "--date", "2026-04-01").stderr == f"Sent to {OPS}.\n"
     assert "No usage was recorded" in inbox.received[0][1].get_body(["plain"]).get_content()
+    assert "Wrote look.eml" in jobmeter("mail", "--output", "look.eml").stderr
+    assert len(inbox.received) == 1
     inbox.refusing = {OPS}
     assert "451" in jobmeter("mail").stderr
 
