@@ -36,19 +36,20 @@ def document(statement: Statement, request: Request) -> Document:
         limit = request.top if name == "users" else None
         return Section(name, title, table, shown, limit, total)
 
-    due = _due(exact, summary.VC) if "charge" in exact.columns and adjustments.height else pl.DataFrame()
+    priced = "charge" in exact.columns
+    due = _due(exact, summary.VC) if priced else exact.select(summary.VC).clear()
+    all_due = _due(exact, []).row(0, named=True) if priced else {}
     sections = [
-        Section(
-            "due", "Due", due, due.columns, total=_due(exact, []).row(0, named=True) if due.height else None
-        ),
+        # With no adjustments, it would only repeat the next table's cost.
+        Section("due", "Due", due, due.columns if adjustments.height else [], total=all_due),
         section("vcs", "Usage by VC", own, summary.VC),
         section("users", "Usage by user", own, OWNER),
         section("adjustments", "Adjustments to earlier months", adjustments, ["adjusts", *OWNER]),
     ]
     hours = HOURS[resource]
     figures = [Figure(f"{summary.NOUNS[resource]} held", cell(hours, measure(own, [])[hours].item()))]
-    if "charge" in exact.columns:
-        total = {name: cell(name, value) for name, value in _due(exact, []).row(0, named=True).items()}
+    if priced:
+        total = {name: cell(name, value) for name, value in all_due.items()}
         remark = f"with {total['adjustments']} of adjustments" if adjustments.height else ""
         figures.append(Figure(f"Due, {statement.currency}", total["due"], remark))
     closed = f"closed {periods.moment(statement.closed_at, statement.timezone):%Y-%m-%d %H:%M}"
@@ -61,7 +62,7 @@ def document(statement: Statement, request: Request) -> Document:
         statement.timezone,
         [
             *(summary.narrowed(one, request, clusters) for one in sections),
-            _rates(statement),
+            _rates(statement, set(own["cluster"])),
             gap_section(gaps),
         ],
         figures,
@@ -78,11 +79,11 @@ def _due(exact: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     return due.select(*keys, own, adjustments=pl.col("due") - own, due="due")
 
 
-def _rates(statement: Statement) -> Section:
-    """The rates that were in force at some time in the month."""
+def _rates(statement: Statement, clusters: set[str]) -> Section:
+    """The rates that were in force on these clusters at some time in the month."""
     prices, span = statement.prices, statement.span
     moments = [span.start_at, *(at for at in prices.changes() if span.start_at < at < span.end_at)]
-    used = [prices.in_force(cluster, at) for cluster in set(statement.exact["cluster"]) for at in moments]
+    used = [prices.in_force(cluster, at) for cluster in clusters for at in moments]
     table = [
         {"since": rate.since, "cluster": rate.cluster, "hour_of": what, "price": f"{price:f}"}
         for rate in sorted(statement.rates, key=lambda rate: rate.since)

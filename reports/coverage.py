@@ -8,10 +8,11 @@ from jobmeter.reports import cells, periods
 from jobmeter.reports.document import Section
 from jobmeter.reports.queries import ask
 from jobmeter.reports.usage import Request
-from jobmeter.schemas.units import DAY_MS, SECOND_MS, Span
+from jobmeter.schemas.units import DAY_MS, HOUR_MS, SECOND_MS, Span
 from jobmeter.sinks.store import Store
 
 RETIRED_AFTER_MS = 31 * DAY_MS  # a collector that was silent for so long before a range is not missed in it
+LATE_START_MS = HOUR_MS  # a log that is whole still begins with its first job
 NOTED_SOURCES = 5
 LISTED_GAPS = 10
 
@@ -52,10 +53,16 @@ class Coverage:
         notes = []
         if running := self.now_at < self.span.end_at:
             notes.append("Incomplete: this period has not ended.")
-        for cluster, through_at in self.clusters.select("cluster", "through_at").iter_rows():
-            if through_at < self.span.end_at:
-                moment = f"{periods.moment(through_at, self.timezone):%Y-%m-%d %H:%M}"
-                notes.append(f"{'The' if running else 'Incomplete: the'} data of {cluster} ends at {moment}.")
+        for cluster, start_at, end_at in self.clusters.select("cluster", START, "through_at").iter_rows():
+            late, early = start_at > self.span.start_at + LATE_START_MS, end_at < self.span.end_at
+            edges = [
+                f"{verb} at {periods.moment(at, self.timezone):%Y-%m-%d %H:%M}"
+                for verb, at, is_inside in (("begins", start_at, late), ("ends", end_at, early))
+                if is_inside
+            ]
+            if edges:
+                the = "Incomplete: the" if early and not running else "The"
+                notes.append(f"{the} data of {cluster} {' and '.join(edges)}.")
         if self.unsettled and not running:
             notes.append(f"Provisional: data of {', '.join(self.unsettled)} is still being counted.")
         blind = merged(self.gaps, ["cluster", "source"]).group_by("cluster", "source")

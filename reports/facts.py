@@ -29,7 +29,9 @@ class Facts:
     of_all_users: pl.DataFrame
     """The same, whichever user was asked for."""
     before: pl.DataFrame
-    """Totals of the range before, cut short if this one is."""
+    """Totals of the range before, cut short for each cluster whose data in this one is."""
+    young: list[str]
+    """The clusters whose records began too late for a comparison."""
     peaks: pl.DataFrame
     waits: pl.DataFrame
     unfinished: pl.DataFrame
@@ -56,6 +58,7 @@ def gather(store: Store, request: Request, now_at: int, most_jobs: int = 0) -> F
         failed = work.start(lambda: ask(store, "failed", **worst))
         coverage = assessed.result()
         unfinished = work.start(lambda: _unfinished(store, request, coverage))
+        earlier = {cluster: _before(days, coverage.of(cluster)) for cluster in coverage.covered}
         return Facts(
             request,
             days,
@@ -63,7 +66,8 @@ def gather(store: Store, request: Request, now_at: int, most_jobs: int = 0) -> F
             survey(store, request, coverage),
             exact,
             of_all_users,
-            usage.totals(store, request, _before(days, coverage), OWNER),
+            _totals_before(store, request, _before(days, coverage), earlier),
+            [cluster for cluster, span in earlier.items() if span.start_at == span.end_at],
             ask(store, "peaks", covered=coverage.covered, **given),
             waits.result(),
             unfinished.result(),
@@ -91,6 +95,13 @@ def _named(store: Store, jobs: pl.DataFrame) -> pl.DataFrame:
             names.append(ask(store, "job_names", cluster=cluster, job_ids=job_ids))
     named = jobs.join(pl.concat(names), on=["cluster", "job_id"], how="left")
     return named.select(*OWNER, "job_id", pl.col("name").fill_null(""), pl.exclude(*OWNER, "job_id", "name"))
+
+
+def _totals_before(store: Store, request: Request, usual: Span, spans: dict[str, Span]) -> pl.DataFrame:
+    own = {cluster: span for cluster, span in spans.items() if span != usual}
+    most = usage.totals(store, request, usual, OWNER).filter(~pl.col("cluster").is_in(list(own)))
+    others = (usage.totals(store, replace(request, cluster=name), span, OWNER) for name, span in own.items())
+    return pl.concat([most, *others])
 
 
 def _before(days: Days, coverage: Coverage) -> Span:

@@ -21,11 +21,19 @@ class Days(NamedTuple):
 
     def before(self) -> "Days":
         """As many whole months just before these, if these are whole months, or else as many days."""
-        last = self.first - timedelta(1)
-        if self.first.day == 1 and self.last == around("month", self.last).last:
-            months = 2 * (self.first.year * 12 + self.first.month) - self.last.year * 12 - self.last.month - 2
-            return Days(date(months // 12, months % 12 + 1, 1), last)
-        return Days(last - (self.last - self.first), last)
+        return Days(self._moved(self.first, -1), self.first - timedelta(1))
+
+    def after(self) -> "Days":
+        first = self.last + timedelta(1)
+        return Days(first, self._moved(first, 1) - timedelta(1))
+
+    def _moved(self, day: date, lengths: int) -> date:
+        first, end = self.first, self.last + timedelta(1)
+        if first.day != 1 or end.day != 1:
+            return day + (end - first) * lengths
+        months = (end.year - first.year) * 12 + end.month - first.month
+        year, month = divmod(day.year * 12 + day.month - 1 + months * lengths, 12)
+        return date(year, month + 1, 1)
 
     def __str__(self) -> str:
         if self.first == self.last:

@@ -162,7 +162,9 @@ class _Report:
         before = measure(self.facts.before, keys).select(*keys, before=pl.col(name).cast(pl.Float64))
         both = rows.join(before, on=keys, how="left", maintain_order="left") if keys else rows.hstack(before)
         change = pl.col(name).cast(pl.Float64) / pl.col("before") - 1
-        return both.with_columns(change=pl.when(pl.col("before") > 0).then(change)).drop("before")
+        # A cluster that is new to the records would pass for growth in the total.
+        known = bool(keys) or not self.facts.exact["cluster"].is_in(self.facts.young).any()
+        return both.with_columns(change=pl.when(pl.col("before") > 0, known).then(change)).drop("before")
 
     def _vcs(self) -> pl.DataFrame:
         facts = self.facts
@@ -224,7 +226,8 @@ class _Report:
             for resource, noun in NOUNS.items()
             if total[HOURS[resource]] or total[f"{HOURS[resource]}_used"]
         ]
-        table = pl.DataFrame(rows).with_columns(pl.exclude("resource").cast(pl.Float64))
+        numbers = "hours_held", "hours_used", "hours_idle", "efficiency", "coverage"
+        table = pl.DataFrame(rows, {"resource": pl.String, **dict.fromkeys(numbers, pl.Float64)})
         remark = "Coverage is the share of the held time that has samples."
         return Section("resources", "Held and used", table, table.columns, remark=remark)
 

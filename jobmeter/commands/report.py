@@ -32,6 +32,11 @@ class Target:
     @classmethod
     def of(cls, format: str | None, file: Path | None, section: str | None, top: int | None) -> "Target":
         ending = file.suffix[1:].lower() if file else ""
+        if not format and ending not in ("", "txt", *render.MEDIA_TYPES):
+            raise JobmeterError(
+                f"There is no format for {ending!r} files. End the name in .txt, "
+                f".{', .'.join(render.MEDIA_TYPES)}, or give --format. For a PDF, print the HTML."
+            )
         format = format or (ending if ending in render.MEDIA_TYPES else "table")
         if format == "xlsx" and not file and sys.stdout.isatty():
             raise JobmeterError("A workbook cannot be shown in a terminal. Add --output report.xlsx.")
@@ -49,6 +54,8 @@ class Target:
             if self.section not in (names := [section.name for section in document.sections]):
                 raise JobmeterError(f"There is no section {self.section!r}. Choose from {', '.join(names)}.")
             section = document.section(self.section)
+            if section.rows.is_empty():
+                say(f"The section {section.name} has no rows.")
             if self.takes_rows:
                 return self.put_rows(section.rows[: self.top])
             section = replace(section, limit=self.top, shown=section.shown or section.rows.columns[:6])
@@ -120,14 +127,21 @@ def as_billed(settings: Settings, request: Request, target: Target) -> None:
         raise JobmeterError(
             f"No month in that range is closed. {others}Close one with `jobmeter close YYYY-MM`."
         )
-    if target.takes_rows and not target.section:
+    as_rows = target.takes_rows and not target.section
+    wanted = wanted if as_rows else [wanted[0 if request.first else -1]]
+    if not any(request.narrow(statement.exact).height for statement in wanted):
+        say(f"Nothing was billed{_whose(request)} in {', '.join(statement.name for statement in wanted)}.")
+    if as_rows:
         return target.put_rows(billing.rows(wanted, request))
-    return target.put(billing.document(wanted[0 if request.first else -1], request))
+    return target.put(billing.document(wanted[0], request))
 
 
 def nothing_found(store: Store, request: Request, what: str) -> str:
     stored = usage.stored_days(store, replace(request, cluster=None))
     if stored is None:
         return "The store is empty. Fill it with `jobmeter import` or `jobmeter run`."
-    whose = "".join(f" for {name} {value!r}" for name, value in request.chosen.items())
-    return f"No {what} found{whose}. The store holds {stored.first} to {stored.last}."
+    return f"No {what} found{_whose(request)}. The store holds {stored.first} to {stored.last}."
+
+
+def _whose(request: Request) -> str:
+    return "".join(f" for {name} {value!r}" for name, value in request.chosen.items())

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from typing import Any, Self
 from urllib.parse import urlencode
 
@@ -65,13 +65,6 @@ class Place:
         """This view in another period."""
         keys = (when, None, None) if isinstance(when, str) else (None, *when)
         return self.to(self.path, search=self.query.get("search"), **dict(zip(TIME_KEYS, keys, strict=True)))
-
-    @property
-    def later(self) -> Days:
-        first = self.days.last + timedelta(1)
-        if self.days == periods.around("month", self.days.first):
-            return periods.around("month", first)
-        return Days(first, first + (self.days.last - self.days.first))
 
     def link(self, column: str, row: Mapping[str, Any]) -> str | None:
         """Where a table's cell leads."""

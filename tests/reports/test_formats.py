@@ -87,6 +87,12 @@ def test_workbook_has_numbers_as_numbers_and_no_formula(jobmeter):
     )
 
 
+def test_an_ending_with_no_format_is_refused_and_the_file_is_kept(jobmeter):
+    Path("report.pdf").write_text("kept")
+    assert "no format for 'pdf' files" in jobmeter("report", "--output", "report.pdf").stderr
+    assert Path("report.pdf").read_text() == "kept"
+
+
 def test_the_terminal_gets_no_escapes_and_no_markup(jobmeter, monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
     text = jobmeter("report", "--cluster", "c").stdout

@@ -83,7 +83,7 @@ def test_a_month_in_doubt_is_closed_only_by_force(store, jobmeter):
     load(store, jobs(run("a", JAN, JAN + HOUR_MS)))
     assert "has not ended" in jobmeter("close", "2099-01", "--force").stderr
     assert "no usage in January 2020" in jobmeter("close", "2020-01").stderr
-    assert "data of c ends at 2026-01-10 01:00" in jobmeter("close", "2026-01").stderr
+    assert "begins at 2026-01-10 00:00 and ends at 2026-01-10 01:00" in jobmeter("close", "2026-01").stderr
     assert "Statement, January 2026" in jobmeter("close", "2026-01", "--dry-run").stdout
     assert "No month in that range is closed" in jobmeter("report", "--as-billed").stderr
     assert "Incomplete" in jobmeter("close", "2026-01", "--force").stdout
@@ -108,3 +108,15 @@ def test_a_month_whose_windows_have_expired_is_not_refunded(store, jobmeter):
     retention.expire(store, FEB + 365 * DAY_MS, summarise=None)
     jobmeter("close", "2026-03", "--force")
     assert billed(jobmeter, "2026-03") == [("", "ada", 1, 2), ("2026-02", "ada", 1, 2)]
+
+
+def test_a_vcs_statement_has_what_is_due_and_no_other_clusters_rates(store, jobmeter):
+    configure('2\n[[rates]]\nsince = 2026-01-01\ncluster = "hush"\ngpu_hour = 7.77')
+    hour = JAN, JAN + HOUR_MS
+    load(store, jobs(run("a", *hour)), jobs(run("b", *hour, vc="speech"), cluster="hush"))
+    assert "7.77" in jobmeter("close", "2026-01", "--force").stdout
+    theirs = "report", "--as-billed", "--vc", "vision", "--format", "csv", "--section"
+    assert [row["price"] for row in rows(jobmeter(*theirs, "rates"))] == ["2", "0", "0"]
+    assert [(row["vc"], Decimal(row["due"])) for row in rows(jobmeter(*theirs, "due"))] == [("vision", 2)]
+    assert "The section adjustments has no rows" in jobmeter(*theirs, "adjustments").stderr
+    assert "Nothing was billed for vc 'vison'" in jobmeter("report", "--as-billed", "--vc", "vison").stderr

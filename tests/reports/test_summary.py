@@ -126,6 +126,28 @@ def test_no_change_is_given_from_a_period_that_records_barely_touch(store):
     assert table(build(store, "young"), "vcs", "change") == [(None,)]
 
 
+def test_each_cluster_is_compared_with_its_own_past(store):
+    def steady(cluster, start_at, end_at):
+        return jobs(run("a", start_at, end_at, vc="spread"), cluster=cluster)
+
+    march = at("2026-03-01")
+    load(store, steady("whole", march, MAY), steady("stopped", march, APRIL + 10 * DAY_MS))
+    document = build(store, None, vc="spread")
+    assert table(document, "vcs", "cluster", "change") == [("whole", pytest.approx(-1 / 31)), ("stopped", 0)]
+    assert document.section("vcs").total["change"] == pytest.approx(40 / 41 - 1)
+
+    load(store, steady("joined", APRIL - DAY_MS, MAY))
+    document = build(store, None, vc="spread")
+    assert dict(table(document, "vcs", "cluster", "change"))["joined"] is None
+    assert document.section("vcs").total["change"] is None
+
+
+def test_records_that_begin_within_the_period_are_noted(store):
+    load(store, jobs(run("a", at("2026-04-20T08:00"), MAY), cluster="new"))
+    assert build(store, "new").notes == ["The data of new begins at 2026-04-20 08:00."]
+    assert build(store, "new", first="2026-04-21").notes == []
+
+
 def test_a_period_in_progress_says_so_and_is_compared_with_as_long_a_time(store):
     load(store, jobs(sighting("a", at("2026-03-01"), at("2026-04-11")), cluster="live"))
     document = build(store, "live", now="2026-04-11T00:01")
