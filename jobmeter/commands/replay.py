@@ -11,12 +11,12 @@ from jobmeter.broker import open_broker
 from jobmeter.commands.terminal import span_of
 from jobmeter.console import say
 from jobmeter.schemas.errors import JobmeterError
-from jobmeter.schemas.frames import Poll
-from jobmeter.schemas.units import DAY_MS, SECOND_MS, Span
+from jobmeter.schemas.topics import Message
+from jobmeter.schemas.units import DAY_MS, SECOND_MS
 from jobmeter.services import open_store
 from jobmeter.settings import TOPIC_PREFIX, Settings
 from jobmeter.sinks import retention
-from jobmeter.sinks.replay import stored_polls
+from jobmeter.sinks.replay import stored_messages
 from jobmeter.sinks.store import sql
 
 
@@ -29,11 +29,17 @@ def replay(
     span = span_of(first, last, settings.timezone)
     sent = 0
 
-    def counted(polls: Iterable[tuple[int, Poll]]) -> Iterator[Poll]:
+    def paced(messages: Iterable[tuple[int, int, Message]]) -> Iterator[Message]:
+        """The clock runs from the first event in the span. What lies outside it goes without waiting."""
         nonlocal sent
-        for _, poll in polls:
-            sent += poll.records.height
-            yield poll
+        began: tuple[int, float] | None = None
+        for at, count, message in messages:
+            if speed and span.start_at <= at < span.end_at:
+                began = began or (at, time.monotonic())
+                if (early_s := began[1] + (at - began[0]) / SECOND_MS / speed - time.monotonic()) > 0:
+                    time.sleep(early_s)
+            sent += count
+            yield message
 
     with (
         open_store(settings) as store,
@@ -45,16 +51,6 @@ def replay(
         )
         if gone.height:
             say(f"The samples of {gone.height:,} days have expired, and cannot be replayed.")
-        polls = stored_polls(store, span, max(1, int(speed * SECOND_MS / 4)) if speed else None)
-        kafka.publisher().send(counted(_paced(polls, span, speed) if speed else polls))
+        step_ms = max(1, int(min(speed * SECOND_MS / 4, 2**60))) if speed else None
+        kafka.publisher().publish(paced(stored_messages(store, span, step_ms)))
     say(f"Published {sent:,} records to {prefix}.*")
-
-
-def _paced(polls: Iterable[tuple[int, Poll]], span: Span, speed: float) -> Iterator[tuple[int, Poll]]:
-    """The clock runs from the first event in the span. What lies outside it goes without waiting."""
-    began: tuple[int, float] | None = None
-    for at, poll in polls:
-        if span.start_at <= at < span.end_at:
-            began = began or (at, time.monotonic())
-            time.sleep(max(0, began[1] + (at - began[0]) / SECOND_MS / speed - time.monotonic()))
-        yield at, poll

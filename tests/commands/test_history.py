@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from jobmeter.roles.upkeep import expire
+from jobmeter.schemas import codec
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.frames import JOBS, SAMPLES, Poll
 from jobmeter.schemas.policy import Retention
@@ -17,7 +18,7 @@ from jobmeter.services import open_store
 from jobmeter.settings import exactly
 from jobmeter.sinks import archive, policies, retention, revocations
 from jobmeter.sinks.events import store_poll
-from jobmeter.sinks.replay import stored_polls
+from jobmeter.sinks.replay import stored_messages
 from tests.events import at, gpu_sample, jobs, load, run, samples
 from tests.streams import reference
 from tests.streams.rig import Rig, stored
@@ -238,4 +239,33 @@ def test_verify_is_clean_on_the_day_where_minutes_end(store, jobmeter):
 
 def test_replay_of_a_range_brings_the_jobs_that_claim_its_samples(store):
     load(store, jobs(run("j", T - HOUR_MS, T - 1000)), samples(gpu_sample("j", T - 5000, T + 5000, 1)))
-    assert [poll.kind for _, poll in stored_polls(store, Span(T, T + DAY_MS), None)] == [SAMPLES, JOBS]
+    messages = stored_messages(store, Span(T, T + DAY_MS), None)
+    assert [message.kind for _, _, message in messages] == [SAMPLES, JOBS]
+
+
+def test_replay_interleaves_sources_by_event_time_and_a_mark_follows_what_it_vouches_for(store):
+    for source, ends in {"a": (1, 2, 5), "b": (3, 6)}.items():
+        store_poll(store, jobs(*(run(f"j{end}", T, T + end) for end in ends), source=source))
+    mark = {"cluster": "c", "source": "b", "topic": "jobs", "complete_through": T + 3, "poll_interval_ms": 7}
+    store.insert("marks", pl.DataFrame([mark]))
+    values = [message.value for _, _, message in stored_messages(store, Span(T, T + DAY_MS), None)]
+    assert [
+        (frame["source"], [job["job_id"] for job in frame["records"]], frame["complete_through"])
+        for frame in codec.decode(JOBS, values)[0].to_dicts()
+    ] == [
+        ("a", ["j1", "j2"], None),
+        ("b", ["j3"], None),
+        ("b", [], T + 3),
+        ("a", ["j5"], None),
+        ("b", ["j6"], None),
+    ]
+
+
+def test_replay_cuts_large_records_into_messages_that_kafka_takes(store):
+    labels = [f"{number}={'x' * 1000}" for number in range(60)]
+    store_poll(store, jobs(*(run(str(number), T, T + 1, labels=labels) for number in range(30))))
+    _, counts, messages = zip(*stored_messages(store, Span(T, T + DAY_MS), None), strict=True)
+    assert (sum(counts), max(len(message.value) for message in messages) < 2 * codec.FRAME_BYTES) == (
+        30,
+        True,
+    )
