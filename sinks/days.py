@@ -12,7 +12,7 @@ import polars as pl
 from jobmeter.schemas.units import DAY_MS
 from jobmeter.sinks.store import Store, sql
 
-DAYS_AT_ONCE = 16
+DAYS_AT_ONCE = {"user": 64, "vc": 64, "allocation": 16}  # a day has far more allocations than users
 
 
 def add_up(store: Store, at: int) -> Iterator[float]:
@@ -21,7 +21,7 @@ def add_up(store: Store, at: int) -> Iterator[float]:
     due = store.query(sql(__package__, "days_due"), before_at=at - DAY_MS)
     done = 0
     for (grain, cluster), days in due.group_by("grain", "cluster", maintain_order=True):
-        for some in days.drop("grain").iter_slices(DAYS_AT_ONCE):
+        for some in days.drop("grain").iter_slices(DAYS_AT_ONCE[grain]):
             store.insert(f"{grain}_windows", _summed(store, grain, cluster, some))
             done += some.height
             yield done / due.height

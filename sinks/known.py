@@ -3,7 +3,7 @@
 Equal records fall in the same bucket of time, and so do the tasks of a job array.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
@@ -12,6 +12,8 @@ from jobmeter.schemas.intervals import START
 from jobmeter.schemas.limits import FIRST_AT
 from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS
 from jobmeter.sinks.store import Store, sql
+
+CONTESTED_AT_ONCE = 100_000
 
 _BUCKET_MS = {JOBS: HOUR_MS, SAMPLES: MINUTE_MS, CAPACITY: DAY_MS}
 _PLACED_AT = {JOBS: pl.coalesce("submitted_at", FIRST_AT), SAMPLES: START, CAPACITY: pl.col("since")}
@@ -33,6 +35,22 @@ def records(store: Store, kind: Kind, cluster: str, buckets: Sequence[int]) -> p
         return kind.empty().with_columns(source=pl.lit(""))
     found = _query(store, "known_records", kind, cluster, buckets, buckets=buckets)
     return found.select(*kind.columns, pl.col("source").cast(pl.String)).cast(kind.columns)
+
+
+def contested(store: Store, since_at: int) -> Iterator[tuple[str, pl.DataFrame]]:
+    """A cluster's job records from where a collector has, since `since_at`, sent some after an import.
+
+    Each has its `source`, whether that is `imported`, and a `line` that stands for the record.
+    """
+    text = sql(__package__, "placed_jobs") + sql(__package__, "contested_buckets")
+    found = store.query(text, bucket_ms=_BUCKET_MS[JOBS], since_at=since_at)
+    part = (pl.col("records") + 20).cum_sum() // CONTESTED_AT_ONCE  # each bucket is named in the query
+    for (cluster, _), some in found.group_by("cluster", part=part):
+        buckets = some["bucket"].to_list()
+        rows = _query(store, "known_records", JOBS, cluster, buckets, buckets=buckets)
+        rows = rows.sort("observed_at").unique(["source", "line"], keep="last")
+        about = pl.col("source").cast(pl.String), pl.col("imported").cast(pl.Boolean), "line"
+        yield cluster, rows.select(*JOBS.columns, *about).cast(JOBS.columns)
 
 
 def through(store: Store, cluster: str, source: str) -> int:
@@ -59,5 +77,6 @@ def _query(
 ) -> pl.DataFrame:
     length = _BUCKET_MS[kind]
     span = {"start_at": min(among) * length, "end_at": (max(among) + 1) * length}
-    text = sql(__package__, f"known_{kind.name}") + sql(__package__, name)
+    parts = [*(["placed_jobs"] if kind == JOBS else []), f"known_{kind.name}", name]
+    text = "".join(sql(__package__, part) for part in parts)
     return store.query(text, cluster=cluster, bucket_ms=length, **span, **parameters)

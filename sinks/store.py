@@ -47,22 +47,28 @@ class Store:
         self._confirm_write()
 
     def insert(self, table: str, rows: pl.DataFrame) -> None:
-        """Returns once the rows are on disk. A list of structs fills the Nested column of its name."""
+        """Returns once the rows are on disk."""
         if rows.is_empty():
             return
-        nested = {
-            f"{name}.{field.name}": pl.col(name).list.eval(pl.element().struct.field(field.name))
-            for name, dtype in rows.schema.items()
-            if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct)
-            for field in dtype.inner.fields
-        }
-        flat = rows.select(pl.exclude({name.partition(".")[0] for name in nested}), **nested)
-        self.client.insert_arrow(table, flat.to_arrow().unify_dictionaries(), settings=INSERT_SETTINGS)
+        self.client.insert_arrow(
+            table, flatten(rows).to_arrow().unify_dictionaries(), settings=INSERT_SETTINGS
+        )
         self._confirm_write()
 
     def close(self) -> None:
         while self._clients:
             self._clients.popitem()[1].close()
+
+
+def flatten(rows: pl.DataFrame) -> pl.DataFrame:
+    """A list of structs becomes a list for each field, as ClickHouse has a Nested column."""
+    nested = {
+        f"{name}.{field.name}": pl.col(name).list.eval(pl.element().struct.field(field.name))
+        for name, dtype in rows.schema.items()
+        if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct)
+        for field in dtype.inner.fields
+    }
+    return rows.select(pl.exclude({name.partition(".")[0] for name in nested}), **nested)
 
 
 def portions(names: Sequence[str]) -> Iterator[list[str]]:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
+from jobmeter.commands.recomputing import recompute
 from jobmeter.commands.terminal import follow
 from jobmeter.console import say
 from jobmeter.schemas.errors import JobmeterError
@@ -13,7 +14,6 @@ from jobmeter.settings import Settings
 from jobmeter.sinks import archive
 from jobmeter.sinks.history import StoredHistory
 from jobmeter.sinks.store import Store
-from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
 
@@ -41,10 +41,7 @@ def restore(settings: Settings, path: Path) -> None:
             # The stream worker may not have reached the newest events when they were copied.
             newest = StoredHistory(store).extents_stored_since(began_at - HOUR_MS)
             for (cluster,), extents in newest.group_by("cluster"):
-                work = late.write_directly(
-                    StoredHistory(store), cluster, quarters(reach(extents)), settings.windowing
-                )
-                follow("Recomputing the newest windows", work)
+                recompute(store, settings, cluster, quarters(reach(extents)))
             store.command("DROP VIEW {name:Identifier}", name=f"restoring_{began_at}")
     except (BadZipFile, KeyError) as error:
         raise JobmeterError(

@@ -14,6 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from jobmeter.commands.import_tally import Fate, Tally
+from jobmeter.commands.recomputing import add_up_days, recompute
 from jobmeter.commands.terminal import follow
 from jobmeter.producers.collectors.slurm_settings import SlurmSource
 from jobmeter.producers.collectors.source import Source
@@ -35,7 +36,6 @@ from jobmeter.sinks.history import StoredHistory
 from jobmeter.sinks.retention import refuse_expired
 from jobmeter.sinks.revocations import usable_source
 from jobmeter.sinks.store import Store
-from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
 
@@ -181,8 +181,8 @@ def _store(settings: Settings, imports: Sequence[Import]) -> None:
             for cluster, source in one.sources.items():
                 dirty.setdefault(cluster, set()).update(quarters(reach(history.extents(cluster, source))))
         for cluster, quarter_starts in dirty.items():
-            if quarter_starts:
-                follow("Adding up", late.write_directly(history, cluster, quarter_starts, settings.windowing))
+            recompute(store, settings, cluster, quarter_starts)
+        add_up_days(store)
 
 
 def _publish(settings: Settings, imports: Sequence[Import]) -> None:
@@ -194,3 +194,4 @@ def _publish(settings: Settings, imports: Sequence[Import]) -> None:
         for one in imports:
             follow("Publishing", one.deliver(pipeline.store, lambda poll: publisher.send([poll])))
             pipeline.drain()  # the next input is compared with this one
+        add_up_days(pipeline.store)

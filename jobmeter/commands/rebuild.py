@@ -4,7 +4,8 @@ from datetime import date
 
 import polars as pl
 
-from jobmeter.commands.terminal import follow, print_rows, span_of
+from jobmeter.commands.recomputing import add_up_days, recompute
+from jobmeter.commands.terminal import print_rows, span_of
 from jobmeter.console import say
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
@@ -12,13 +13,13 @@ from jobmeter.schemas.intervals import clip
 from jobmeter.schemas.units import Span
 from jobmeter.services import adopt_policy, open_store
 from jobmeter.settings import Settings
-from jobmeter.sinks import days, revocations
+from jobmeter.sinks import revocations
 from jobmeter.sinks.history import StoredHistory
 from jobmeter.sinks.store import sql
-from jobmeter.streams import late
 from jobmeter.streams.kernel.attribution import reach
 from jobmeter.streams.kernel.intervals import quarters
 from jobmeter.streams.revisions import Revisions
+from jobmeter.superseding import supersede
 
 
 def stored_quarters(history: StoredHistory, span: Span, cluster: str | None) -> dict[str, set[int]]:
@@ -35,12 +36,13 @@ def stored_quarters(history: StoredHistory, span: Span, cluster: str | None) -> 
 def rebuild(settings: Settings, first: date | None, last: date | None, cluster: str | None) -> None:
     with open_store(settings) as store:
         adopt_policy(store, settings)
+        supersede(store, settings.windowing)
         history = StoredHistory(store)
         span = span_of(first, last, settings.timezone)
         work = stored_quarters(history, span, cluster)
         for name, starts in work.items():
             before = Revisions(name, history.claim(name)[0]).take()
-            follow("Rebuilding", late.write_directly(history, name, starts, settings.windowing))
+            recompute(store, settings, name, starts)
             store.command(
                 sql("jobmeter.sinks", "hide_unwritten_jobs"),
                 cluster=name,
@@ -49,7 +51,7 @@ def rebuild(settings: Settings, first: date | None, last: date | None, cluster: 
                 end_at=span.end_at,
                 settled_at=now_at() - settings.windowing.grace_ms,
             )
-        follow("Adding up days", days.add_up(store, now_at()))
+        add_up_days(store)
     say(f"Rebuilt {sum(map(len, work.values())):,} quarter hours.")
 
 
@@ -72,6 +74,6 @@ def revoke(settings: Settings, source: str) -> None:
         for cluster in clusters:
             epoch, _ = history.claim(cluster)
             revocations.revoke(store, cluster, source, Revisions(cluster, epoch).take())
-            if starts := quarters(reach(history.extents(cluster, source))):
-                follow("Recomputing", late.write_directly(history, cluster, starts, settings.windowing))
+            recompute(store, settings, cluster, quarters(reach(history.extents(cluster, source))))
+        add_up_days(store)
     say(f"Took back {source}.")

@@ -14,7 +14,7 @@ from jobmeter.schemas.units import QUARTER_MS, Span, floor_to
 from jobmeter.services import open_store
 from jobmeter.settings import Settings
 from jobmeter.sinks.history import StoredHistory
-from jobmeter.sinks.store import Store, sql
+from jobmeter.sinks.store import Store, flatten, sql
 from jobmeter.streams import late
 from jobmeter.streams.kernel.windows import Windows
 
@@ -95,12 +95,7 @@ def _of_windows(store: Store, cluster: str, span: Span, windows: Windows) -> pl.
 def _of_jobs(store: Store, cluster: str, span: Span, computed: pl.DataFrame, settled_at: int) -> pl.DataFrame:
     """The same for the jobs that begin in `span`, and were last seen before `settled_at`."""
     stored = store.query(sql("jobmeter.sinks", "job_states"), cluster=cluster, **span._asdict())
-    tenures = {
-        name: pl.col("tenures").list.eval(pl.element().struct.field(name.removeprefix("tenures.")))
-        for name in stored.columns
-        if name.startswith("tenures.")
-    }
-    flat = computed.filter(~pl.col("revoked")).with_columns(**tenures).select(stored.columns)
+    flat = flatten(computed.filter(~pl.col("revoked"))).select(stored.columns)
     last_seen = pl.coalesce("finished_at", "observed_at")
     sides = (
         side.with_columns(observed_at=last_seen, exists=True) for side in (stored, flat.cast(stored.schema))
@@ -113,9 +108,7 @@ def _of_jobs(store: Store, cluster: str, span: Span, computed: pl.DataFrame, set
         in_both = pl.col("exists") & pl.col("exists_right") | (name == "exists")
         differing = both.filter(in_both, pair["stored"].ne_missing(pair["computed"]))
         as_text = {
-            side: (
-                value.cast(pl.List(pl.String)).list.join(",") if name in tenures else value.cast(pl.String)
-            )
+            side: (value.cast(pl.List(pl.String)).list.join(",") if "." in name else value.cast(pl.String))
             for side, value in pair.items()
         }
         found.append(differing.select(cluster=pl.lit(cluster), job="job_id", figure=pl.lit(name), **as_text))

@@ -9,18 +9,22 @@ each hold some of them, so a task first looks for itself among the stored ones:
 
 import polars as pl
 
+from jobmeter.schemas.units import MINUTE_MS
+
 _TIMES = ["started_at", "ended_at"]
 _TRAITS = [*_TIMES, "finished_at", "name", "user", "gpu_milli", "cpu_milli", "memory_mib"]
 _OVER = pl.col("finished_at").is_not_null()
 _WAITING = ~_OVER & pl.col("started_at").is_null()
 _ANY = pl.lit(True)
+# A task that ran before others were seen waiting is none of those. A scheduler's database may lag a little.
+_LATER = (pl.col("started_at") >= pl.col("waited_at") - 10 * MINUTE_MS).fill_null(True)
 # From the surest likeness to the loosest: what must agree, which rows may match, and which stored tasks.
 _LIKENESSES = [
     (_TRAITS, _ANY, _ANY),
     ([*_TIMES, "finished_at"], _ANY, _ANY),
     (["started_at"], _OVER, ~_OVER),
     (["started_at"], ~_OVER, _OVER),
-    ([], _ANY, _WAITING),
+    ([], _LATER, _WAITING),
     ([], _WAITING, _ANY),
 ]
 
@@ -34,13 +38,17 @@ def tell_apart(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFram
         .sort(_OVER, ~_WAITING, "observed_at")
         .unique("job_id", keep="last")
         .select(
-            "key", *_TRAITS, number=pl.col("job_id").str.extract(r"#(\d{1,9})$").cast(pl.Int64).fill_null(1)
+            "key",
+            *_TRAITS,
+            waited_at=pl.when(_WAITING).then("observed_at"),
+            number=pl.col("job_id").str.extract(r"#(\d{1,9})$").cast(pl.Int64).fill_null(1),
         )
     )
-    rows = rows.join(_arrays(rows, known), on="key", how="semi").sort("key", *_TRAITS, "row")
+    rows = rows.join(_arrays(rows, known), on="key", how="semi")
     if rows.is_empty():
         return records, rows["row"]
-    highest = known.group_by("key").agg(pl.col("number").max())
+    so_far = known.group_by("key").agg(pl.col("waited_at").min(), highest=pl.col("number").max())
+    rows = rows.join(so_far, on="key", how="left").sort("key", *_TRAITS, "row")
     known = known.sort("key", *_TRAITS, "number")
     numbered = []
     for traits, which_rows, which_known in _LIKENESSES:
@@ -52,8 +60,8 @@ def tell_apart(records: pl.DataFrame, stored: pl.DataFrame) -> tuple[pl.DataFram
         rows = rows.join(pairs, on="row", how="anti", maintain_order="left")
         known = known.join(pairs, on=["key", "number"], how="anti", maintain_order="left")
         numbered.append(pairs)
-    fresh = rows.join(highest, on="key", how="left", maintain_order="left").select(
-        "row", "key", pl.col("number").fill_null(0) + pl.int_range(1, pl.len() + 1).over("key")
+    fresh = rows.select(
+        "row", "key", number=pl.col("highest").fill_null(0) + pl.int_range(1, pl.len() + 1).over("key")
     )
     tasks = pl.concat([*numbered, fresh])
     suffixes = tasks.filter(pl.col("number") > 1).select("row", suffix=pl.format("#{}", "number"))

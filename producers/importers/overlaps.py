@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from jobmeter.producers import slurm_keys
 from jobmeter.producers.importers import table_keys
 from jobmeter.producers.importers.reading import Keys, refusing
 from jobmeter.producers.importers.table_keys import ROUGH
@@ -13,6 +14,7 @@ from jobmeter.schemas.units import MINUTE_MS, SECOND_MS
 _JOB, _SUBMITTED = pl.col("job_id"), pl.col("submitted_at")
 _MOMENT = (_SUBMITTED // SECOND_MS).alias("moment")
 _MINUTE = (_SUBMITTED // MINUTE_MS * (MINUTE_MS // SECOND_MS)).alias("moment")
+_PLAIN = r"^(\d+)(?:@\d+#\d+)?$"  # a number, or a further row under one
 
 
 class Collector(NamedTuple):
@@ -45,6 +47,24 @@ def settle(
         unnumbered = pl.col("line").is_in(tasks.implode()) | (keys == Keys.RAW)
         records = refusing(records, *(_ahead_of(each, unnumbered, stored) for each in collectors))
     return Settled(refusing(records, pl.lit(_unnumbered(records, stored))), collected, len(tasks))
+
+
+def give_way(rows: pl.DataFrame, collected: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Those of an import's stored `rows` that a collector has since sent, and what replaces them.
+
+    A pod's row just goes. A task's takes Slurm's keys, so that no twin is later taken for the same task.
+    """
+    pods = _with_collected(rows.filter(pl.col("source").str.starts_with("csv-")), collected)
+    gone = pods.filter("collected")["line"]
+    tasks = collected.filter(_JOB.str.contains(r"^\d+_\d+$")).with_columns(_MINUTE)
+    tasks = tasks.join(rows.select(_JOB, _MINUTE), on=["job_id", "moment"], how="anti").drop("moment")
+    plain = rows.with_columns(job_id=slurm_keys.key(_JOB.str.extract(_PLAIN), _SUBMITTED)).drop_nulls(
+        "job_id"
+    )
+    renamed = plain.clear()
+    if tasks.height and plain.height:
+        renamed = table_keys.settle(plain, tasks)[0].filter(_JOB.is_in(tasks["job_id"].implode()))
+    return rows.filter(pl.col("line").is_in(pl.concat([gone, renamed["line"]]).implode())), renamed
 
 
 def _with_collected(rows: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
@@ -88,7 +108,7 @@ def _unnumbered(records: pl.DataFrame, stored: pl.DataFrame) -> pl.Series:
         return reasons
     # A file may list an array's own row beside its tasks.
     stored = stored.join(records, on=["job_id", "submitted_at"], how="anti")
-    plain = stored.select(_MINUTE, "source", id=_JOB.str.extract(r"^(\d+)(?:@\d+#\d+)?$"))
+    plain = stored.select(_MINUTE, "source", id=_JOB.str.extract(_PLAIN))
     ids = pl.concat(
         tasks.select("row", _MINUTE, id=name) for name in (_JOB.str.extract(r"^(\d+)"), "sample_key")
     )

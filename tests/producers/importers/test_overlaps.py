@@ -158,3 +158,24 @@ def test_tasks_that_follow_each_other_in_a_table_without_submissions_are_no_requ
         "csv", f"id,cpus,state,started,duration\n1,1,FAILED,{STARTED},1h\n1,1,FAILED,{STARTED + HOUR_MS},1h"
     )
     assert store.totals == (2, 2)
+
+
+@pytest.mark.parametrize("name", UNNUMBERED)
+def test_unnumbered_tasks_give_way_to_a_collector_that_comes_later(name):
+    store, slurm = Store(), Store()
+    store.take(*UNNUMBERED[name])
+    slurm.take(*SACCT)
+    gone, renamed = overlaps.give_way(store.records.with_row_index("line"), slurm.records)
+    store.records = store.records.with_row_index("line").join(gone, on="line", how="anti").drop("line")
+    store.add("csv-0", renamed)
+    assert overlaps.give_way(store.records.with_row_index("line"), slurm.records)[0].is_empty()
+    store.add("slurm", slurm.records)
+    assert (sorted(renamed["job_id"]), store.totals) == (["2_0", "2_1"], SLURM_TOTALS)
+
+
+@pytest.mark.parametrize(("seen_at", "count"), [(SUBMITTED, 1), (STARTED + 9 * HOUR_MS, 2)])
+def test_a_task_that_ran_before_another_was_seen_waiting_is_not_that_one(seen_at, count):
+    store = Store()
+    store.add("slurm", JOBS.records([sighting("7_1", None, seen_at, submitted_at=SUBMITTED)]))
+    store.take("csv", table(7))
+    assert store.totals == (count, 2)
