@@ -5,13 +5,17 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from itertools import islice
 
 import pytest
 
 from jobmeter.children import Child
 
 PATH = f"{os.environ['PATH']}:/usr/sbin"
+
+# A server binds its port long after it is chosen. These are below those that the system hands out meanwhile,
+# each is given once, and each process has a hundred to itself.
+_PORTS = iter(range(20_000 + os.getpid() % 120 * 100, 32_768))
 
 
 def require(*programs):
@@ -21,10 +25,15 @@ def require(*programs):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
+    return list(islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def listens(port):

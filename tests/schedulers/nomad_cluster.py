@@ -57,9 +57,7 @@ class NomadCluster:
             self.call("POST", "acl/policy/jobmeter", {"Name": "jobmeter", "Rules": POLICY})
             token = self.call("POST", "acl/token", {"Type": "client", "Policies": ["jobmeter"]})
             self.token_file.write_text(token["SecretID"])
-        self._daemons.wait(
-            "a node", lambda: any(node["Status"] == "ready" for node in self.call("GET", "nodes"))
-        )
+        self._daemons.wait("a node", self._has_node)
 
     def stop(self):
         self._daemons.stop("nomad")
@@ -71,8 +69,7 @@ class NomadCluster:
                 for job in self.call("GET", "jobs?namespace=*"):
                     self.call("DELETE", f"job/{job['ID']}?namespace={job['Namespace']}")
                 self._daemons.wait("tasks to stop", lambda: all(map(has_ended, self.allocations("*"))))
-                self.call("GET", "client/gc")  # run as root, each task's folder holds mounts
-                self._daemons.wait("folders to go", lambda: not any(self._config.parent.glob("data/alloc/*")))
+                self._daemons.wait("folders to go", self._has_tidied)
         finally:
             self._daemons.close()
             self._admin.close()
@@ -100,6 +97,15 @@ class NomadCluster:
     def _has_leader(self):
         answer = self._admin.get("/v1/status/leader")
         return answer.status_code == 200 and answer.json()
+
+    def _has_node(self):
+        """A new leader refuses a token until it has replayed its log."""
+        answer = self._admin.get("/v1/nodes")
+        return answer.status_code == 200 and any(node["Status"] == "ready" for node in answer.json())
+
+    def _has_tidied(self):
+        self.call("GET", "client/gc")  # run as root, each task's folder holds mounts
+        return not any(self._config.parent.glob("data/alloc/*"))
 
 
 def task(name, script, mhz=5000, memory_mib=256, **more):

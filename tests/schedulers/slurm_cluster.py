@@ -2,6 +2,7 @@
 
 import getpass
 import secrets
+from datetime import UTC, datetime
 
 from tests.schedulers.daemons import Daemons, free_ports, listens, require
 
@@ -57,11 +58,18 @@ PartitionName=also Nodes=node
 """
 
 
+def _zone_at_noon():
+    """One in which it is now 12:05. Slurm sums by the hour, and so no hour or day ends during a test."""
+    now = datetime.now(UTC)
+    west = now.hour * 60 + now.minute - (12 * 60 + 5)
+    return f"LAB{'-' if west < 0 else '+'}{abs(west) // 60}:{abs(west) % 60:02}"
+
+
 class Slurm(Daemons):
     def __init__(self, folder):
         require("munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd", "sacct", "faketime")
         names = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": "localhost"}
-        super().__init__(folder, names | {"SLURM_CONF": str(folder / "slurm.conf"), "TZ": "UTC"})
+        super().__init__(folder, names | {"SLURM_CONF": str(folder / "slurm.conf"), "TZ": _zone_at_noon()})
         self._ports = dict(zip(["database", "dbd", "controller", "node"], free_ports(4), strict=True))
 
     def open(self):

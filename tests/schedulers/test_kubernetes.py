@@ -97,7 +97,7 @@ def assert_totals(collector, vc, pods, counts):
 
 def test_totals_agree_through_short_pods_and_restarts_of_both_sides(cluster, collector):
     pods = Pods(cluster, "vision")
-    assert "Install metrics-server" in collector.poll().notes[0]
+    assert "Install metrics-server" in collector.poll_once_ready().notes[0]
     pods.run("short")
     pods.end("short")
     pods.delete("short")
@@ -117,7 +117,7 @@ def test_totals_agree_through_short_pods_and_restarts_of_both_sides(cluster, col
         collector.poll()
     cluster.start_api()
     pods.end("survivor")
-    collector.poll()
+    collector.poll_once_ready()
 
     assert_totals(collector, "vision", pods, (4, 2, 1, 1))
     assert [tenure["estimated"] for tenure in collector.tenures if tenure["vc"] == "vision"] == [
@@ -137,7 +137,7 @@ def test_changes_that_a_restarted_server_has_forgotten_end_in_an_estimate(cluste
     pods.delete("lost")
     cluster.stop_api()
     cluster.start_api()
-    assert "estimated ends" in collector.poll().notes[0]
+    assert "estimated ends" in collector.poll_once_ready().notes[0]
     assert [
         pick(row, "start_at", "end_at", "estimated") for row in collector.tenures if row["vc"] == "speech"
     ] == [(started_at, seen_at, True)]
@@ -162,7 +162,7 @@ def test_volcano_is_noticed_and_its_gang_is_timed(cluster, collector, shared_dat
     groups = f"/apis/{scheduling}/namespaces/labs/podgroups"
     spec = {"queue": "research", "minMember": 2}
     group = create(groups, scheduling, "PodGroup", "train-1", spec, ownerReferences=owners)
-    collector.poll()
+    collector.poll_once_ready()
     member = {"ownerReferences": owners, "annotations": {"scheduling.k8s.io/group-name": "train-1"}}
     placements = [pods.run(f"train-{number}", **member) for number in range(3)]
     for number in range(3):

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from contextlib import closing
-from itertools import count
+from itertools import count, pairwise
 
 import httpx
 import polars as pl
@@ -14,7 +14,7 @@ from jobmeter.producers.collectors.prometheus import history
 from jobmeter.schemas.clock import now_at
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import SAMPLES
-from jobmeter.schemas.units import Span
+from jobmeter.schemas.units import HOUR_MS, Span
 from tests.events import jobs, run
 from tests.producers.collectors.fakes import Reply, Server
 from tests.schedulers.daemons import Daemons, free_ports, listens
@@ -56,7 +56,8 @@ class Scraping:
             f"--web.listen-address=127.0.0.1:{self._port}",
         )
         self._daemons.wait(
-            "Prometheus", lambda: listens(self._port) and httpx.get(f"{self.url}/-/ready").is_success
+            "Prometheus",
+            lambda: listens(self._port) and httpx.get(f"{self.url}/-/ready", timeout=30).is_success,
         )
 
     def stop(self):
@@ -66,19 +67,17 @@ class Scraping:
         self._daemons.close()
         self._exporter.close()
 
-    def figure(self, query, at):
-        answer = httpx.get(f"{self.url}/api/v1/query", params={"query": query, "time": at / 1000})
-        return sum(float(one["value"][1]) for one in answer.json()["data"]["result"])
+    def readings(self, selector):
+        """The percentages that it has stored, by time."""
+        query = {"query": f"DCGM_FI_DEV_GPU_UTIL{{{selector}}}[1h]"}
+        found = httpx.get(f"{self.url}/api/v1/query", params=query, timeout=30).json()["data"]["result"]
+        return {round(at * 1000): int(value) for one in found for at, value in one["values"]}
 
     def hold(self, pod):
-        """Returns once Prometheus has some readings of it."""
+        """Returns once Prometheus has some readings of it, with the time of the last."""
         self.pod = pod
-        until(
-            lambda: (
-                self.figure(f'count_over_time(DCGM_FI_DEV_GPU_UTIL{{exported_pod="{pod}"}}[1h])', now_at())
-                >= 4
-            )
-        )
+        until(lambda: len(self.readings(f'exported_pod="{pod}"')) >= 4)
+        return max(self.readings(f'exported_pod="{pod}"'))
 
 
 def test_use_agrees_with_prometheus_through_restarts_of_both_sides(collect, tmp_path):
@@ -86,11 +85,10 @@ def test_use_agrees_with_prometheus_through_restarts_of_both_sides(collect, tmp_
         began_at = now_at()
         prometheus.start()
         collector = collect(
-            type="prometheus", url=prometheus.url, match={"site": SITE}, max_gap_seconds=3, delay_seconds=1
+            type="prometheus", url=prometheus.url, match={"site": SITE}, max_gap_seconds=3, delay_seconds=0
         )
-        collector.poll()
-        prometheus.hold("train")
-        collector.poll()
+        collector.poll(began_at)
+        collector.poll(prometheus.hold("train"))
         collector.restart()
         prometheus.hold("short")
         prometheus.hold("later")
@@ -99,23 +97,27 @@ def test_use_agrees_with_prometheus_through_restarts_of_both_sides(collect, tmp_
             collector.poll()
         time.sleep(3)
         prometheus.start()
-        prometheus.hold("last")
-        collector.poll()
+        collector.poll(ended_at := prometheus.hold("last"))
 
-        ended_at = collector.polls[-1].complete_through
+        # A busy machine scrapes unevenly, so the expected figures use the times that Prometheus stored.
+        scrapes = [at for at in prometheus.readings('gpu="1"') if at < ended_at]
+        lasts_ms = {at: at - before for before, at in pairwise(scrapes) if at - before <= 3000}
+        assert len(lasts_ms) <= len(scrapes) - 2  # each run's first covers no time
+        own = {
+            pod: sum(
+                percent / 100 * lasts_ms.get(at, 0) / HOUR_MS
+                for at, percent in prometheus.readings(f'exported_pod="{pod}"').items()
+            )
+            for pod in ("train", "short", "later", "last")
+        }
+        own["(unassigned)"] = own.pop("later") + own.pop("last") + 0.1 * sum(lasts_ms.values()) / HOUR_MS
+
         owners = [
             run(pod, began_at, ended_at, vc=pod, sample_key=f"vision/{pod}") for pod in ("train", "short")
         ]
         collector.polls.append(jobs(*owners))
         used = {row["vc"]: row["gpu_hours_used"] for row in collector.report()}
-        percents = prometheus.figure(
-            'sum_over_time(DCGM_FI_DEV_GPU_UTIL{exported_pod="short"}[1h])', ended_at
-        )
-        assert used["short"] == pytest.approx(percents / 100 * 0.5 / 3600, rel=0.1)  # scrapes jitter
-        assert used.keys() == {"train", "short", "(unassigned)"}
-
+        assert used == pytest.approx(own, abs=1e-6)
         samples = collector.records(SAMPLES)
-        scrapes = prometheus.figure('count_over_time(DCGM_FI_DEV_GPU_UTIL{gpu="1"}[1h])', ended_at - 1)
-        assert samples.filter(sample_key="").height == scrapes - 2  # each run's first covers no time
-        assert samples.filter(sample_key="vision/short")["gpu_used_milli"].sum() == percents * 10
+        assert samples.filter(sample_key="")["end_at"].to_list() == list(lasts_ms)
         assert pl.concat(history(collector.settings, Span(began_at, ended_at))).equals(samples)

@@ -1,7 +1,6 @@
 import tempfile
 import time
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -24,7 +23,7 @@ def slurm():
 
 def sreport(slurm):
     """Core-, MiB- and GPU-seconds for each account."""
-    start, end = (f"{datetime.now(UTC) + timedelta(hours=hours):%Y-%m-%dT%H:00}" for hours in (-1, 1))
+    start, end = "12:00", "13:00"
     slurm.run("sacctmgr", "-i", "rollup", start, end)
     options = ["-nP", "-t", "seconds", "-T", "cpu,mem,gres/gpu", "cluster", "AccountUtilizationByUser"]
     options += [f"start={start}", f"end={end}", "format=Account,Login,TresName,Used"]
@@ -81,8 +80,7 @@ def test_reports_agree_with_sreport_through_requeues_outages_and_files(slurm, co
             lab.poll()
         start()
     slurm.reaches(array, "COMPLETED", "FAILED", "FAILED")
-    lab.poll()
-    assert not any(job["estimated"] for job in lab.jobs)
+    slurm.wait("no guessed end", lambda: lab.poll() and not any(job["estimated"] for job in lab.jobs), 30)
 
     # While the collector is down, these end, and another job comes and goes.
     slurm.run("scancel", requeued, suspended, held)
@@ -103,7 +101,8 @@ def test_reports_agree_with_sreport_through_requeues_outages_and_files(slurm, co
 
     for form in [["--parsable2", f"--format={FIELDS}"], ["--json"]]:
         saved = tmp_path / "saved"
-        saved.write_text(slurm.run("sacct", "--allusers", "--duplicates", "--starttime=now-1hours", *form))
+        everything = ["--allusers", "--duplicates", "--starttime=now-1hours"]
+        saved.write_text(slurm.run("env", "TZ=UTC", "sacct", *everything, *form))
         done = jobmeter("import", saved, "--format", "sacct", "--cluster", lab.settings.cluster)
         assert done.returncode == 0, done.stderr
         again = lab.report("--by", "vc")
