@@ -60,6 +60,8 @@ class Load:
             areas[OTHERS] = self._mean(self.levels.filter(~pl.col("vc").is_in(named)), held)
         limit = "quota" if self.request.vc is not None else "capacity"
         limits = self.limits[resource].filter((pl.col("kind") == "quota") == (limit == "quota"))
+        holding = self.levels.filter(pl.col(held) > 0)["cluster"].unique()
+        limits = limits.filter({*holding} <= {*limits["cluster"]})  # or it would limit only part of the stack
         lines = {"in use": self._mean(self.levels, f"{held}_used"), limit: self._in_force(limits)}
         return Chart(
             f"{'GPUs' if resource == GPU else 'Cores'} held",

@@ -142,6 +142,14 @@ def test_each_cluster_is_compared_with_its_own_past(store):
     assert document.section("vcs").total["change"] is None
 
 
+def test_a_limit_is_drawn_only_if_every_cluster_in_the_chart_has_one(store):
+    load(store, *(jobs(run("a", APRIL, MAY, vc="split"), cluster=name) for name in ("east", "west")))
+    for name, lines in ("east", {}), ("west", {"quota": {6}}):
+        load(store, capacity(("quota", "split", "2026-01-01", 3), cluster=name))
+        [chart] = build(store, None, vc="split").charts
+        assert {label: set(levels) for label, levels in chart.lines.items()} == lines
+
+
 def test_records_that_begin_within_the_period_are_noted(store):
     load(store, jobs(run("a", at("2026-04-20T08:00"), MAY), cluster="new"))
     assert build(store, "new").notes == ["The data of new begins at 2026-04-20 08:00."]
