@@ -20,6 +20,7 @@ from jobmeter.sinks.store import Store
 ALL = 2**62
 CANDIDATES = 5
 SHOWN_ROWS = 200
+LONG_ID = 16  # letters
 
 _NAMES = ("job_id", "name", "vc", "user", "state")
 _RESOURCES = {"gpu": "GPUs", "gpu_memory": "GPU GiB", "cpu": "cores", "memory": "GiB"}
@@ -100,7 +101,8 @@ def detail(store: Store, job: dict[str, Any], timezone: str) -> Document:
     timeline = _timeline(job, allocations)
     moved = [name for name in ("vc", "user") if allocations[name].n_unique() > 1]
     amounts = [name for name in ("gpu_model", "gpus", "cpus", "memory_gib") if any(allocations[name])]
-    several = ["allocation_id"] if job["allocations"] > 1 else []
+    several = ["allocation"] if job["allocations"] > 1 else []
+    timeline, tasks = (rows.with_columns(allocation=_short_id(job["job_id"])) for rows in (timeline, tasks))
     of_tasks = [*several, "task", "lifecycle", "resource", "mean_used", "mean_reserved"]
     return Document(
         f"Job {job['job_id']}" + (f" ({job['name']})" if job["name"] not in ("", job["job_id"]) else ""),
@@ -129,6 +131,13 @@ def detail(store: Store, job: dict[str, Any], timezone: str) -> Document:
         list(_figures(job, efficiency.row(0, named=True))),
         list(_notes(store, job)),
     )
+
+
+def _short_id(job_id: str) -> pl.Expr:
+    """An allocation's id often begins with its job's. A long one would fold on every line of a terminal."""
+    whole = pl.col("allocation_id")
+    repeats = whole.str.starts_with(job_id) & (whole != job_id) & (len(job_id) > LONG_ID)
+    return pl.when(repeats).then("…" + whole.str.strip_prefix(job_id)).otherwise(whole)
 
 
 def _notes(store: Store, job: dict[str, Any]) -> Iterator[str]:

@@ -16,12 +16,15 @@ from jobmeter.settings import Settings
 def close(settings: Settings, month: date, dry_run: bool, force: bool) -> None:
     with open_store(settings) as store:
         statement, doubts = statements.draft(store, month, Prices.of(settings, settings.timezone), now_at())
+        reasons = printable(" ".join(doubts))
         if not dry_run:
             if doubts and not force:
                 raise JobmeterError(
-                    f"{statement.name} was not closed. {printable(' '.join(doubts))} "
+                    f"{statement.name} was not closed. {reasons} "
                     "Mend that, or close it as it is with --force."
                 )
             statement = statements.save(store, statement)
     terminal.show(billing.document(statement, Request()))
     say("\nThis is a draft. Nothing was stored." if dry_run else f"\nClosed {statement.name}.")
+    if dry_run and doubts:
+        say(f"Closing it would need --force. {reasons}")

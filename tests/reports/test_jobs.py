@@ -90,3 +90,10 @@ def test_a_running_job_with_no_samples_is_shown(jobmeter):
 def test_an_unclear_id_names_the_fix(jobmeter, text, advice):
     found = jobmeter("job", text)
     assert (found.returncode, advice in found.stderr) == (1, True)
+
+
+def test_a_long_job_id_is_not_repeated_on_each_line_of_the_timeline(jobmeter, monkeypatch):
+    monkeypatch.setattr("jobmeter.reports.jobs.LONG_ID", 5)
+    timeline = json.loads(jobmeter("job", "47", "--format", "json").stdout)["timeline"]
+    started = [(row["allocation_id"], row["allocation"]) for row in timeline if row["event"] == "started"]
+    assert started == [("47/ada/2026.1", "….1"), ("again", "again")]

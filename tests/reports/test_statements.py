@@ -84,7 +84,8 @@ def test_a_month_in_doubt_is_closed_only_by_force(store, jobmeter):
     assert "has not ended" in jobmeter("close", "2099-01", "--force").stderr
     assert "no usage in January 2020" in jobmeter("close", "2020-01").stderr
     assert "begins at 2026-01-10 00:00 and ends at 2026-01-10 01:00" in jobmeter("close", "2026-01").stderr
-    assert "Statement, January 2026" in jobmeter("close", "2026-01", "--dry-run").stdout
+    draft = jobmeter("close", "2026-01", "--dry-run")
+    assert ("Statement, January 2026" in draft.stdout, "would need --force" in draft.stderr) == (True, True)
     assert "No month in that range is closed" in jobmeter("report", "--as-billed").stderr
     assert "Incomplete" in jobmeter("close", "2026-01", "--force").stdout
 
