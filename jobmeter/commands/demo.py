@@ -37,7 +37,7 @@ def demo(settings: Settings, serve: bool) -> None:
         )
         say("Starting Kafka, ClickHouse, the stream worker and the sink.")
         pipeline = stack.enter_context(open_pipeline(own))
-        say(f"Simulating {simulator.gpus} GPUs since the start of yesterday.")
+        say("Simulating a GPU cluster since the start of yesterday.")
         past = takewhile(lambda poll: (poll.complete_through or 0) <= end_at, simulator.polls())
         pipeline.kafka.publisher().send(past)
         pipeline.drain()
