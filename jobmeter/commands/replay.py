@@ -51,6 +51,6 @@ def replay(
         )
         if gone.height:
             say(f"The samples of {gone.height:,} days have expired, and cannot be replayed.")
-        step_ms = max(1, int(min(speed * SECOND_MS / 4, 2**60))) if speed else None
+        step_ms = max(1, int(min(2**60, speed * SECOND_MS / 4))) if speed else None
         kafka.publisher().publish(paced(stored_messages(store, span, step_ms)))
     say(f"Published {sent:,} records to {prefix}.*")

@@ -38,7 +38,7 @@ NAMES = {
     "account": "account project group",
     "queue": "partition queue queuename",
     "namespace": "namespace",
-    "state": "state status jobstate jobstatus stat outcome result",
+    "state": "state status jobstate jobstatus stat phase outcome result",
     "submitted": _moment("submit", "submitted", "submission", "created"),
     "started": _moment("start", "started", "begin"),
     "ended": _moment("end", "ended", "finish", "finished", "completion", "completed", "stop"),
@@ -67,7 +67,9 @@ _NULLS = [
     "N/A",
     "#N/A",
     "<NA>",
+    "<none>",
 ]  # but not nan, who may be a user
+_ENDS_IN_CLOCK = r"(?i)[t ]\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?$"
 _NO_TASK = ["-", "-1", "NA", "nan", "undefined", "4294967294"]  # the last is Slurm's
 _UNITS: dict[str, Units] = {
     "wait": {"": MILLISECONDS["s"], **MILLISECONDS},
@@ -80,12 +82,12 @@ _UNITS: dict[str, Units] = {
     "cpus_per_node": THOUSANDTHS,
     "nodes": {"": 1},
 }
-# A name may end in its unit, as `memory_gib` and `Duration (min)` do.
+# A name may end in its unit, as `memory_gib`, `Duration (min)` and `Start (UTC)` do.
 _MEANINGS = {
     name + suffix: (ours, rank, suffix)
     for ours, names in NAMES.items()
     for rank, name in enumerate(dict.fromkeys([*names.split(), plain(ours)]))
-    for suffix in {"", *_UNITS.get(ours, ())}
+    for suffix in {"", *_UNITS.get(ours, ["utc"] if ours in MOMENTS else [])}
 }
 
 
@@ -155,7 +157,9 @@ class Headings:
         self._dates = {
             meaning: Heading(index, header[index])
             for (meaning, _, _), index in candidates
-            if meaning in MOMENTS and meaning in self.found and names[index].endswith("date")
+            if meaning in MOMENTS
+            and meaning in self.found
+            and names[index].removesuffix("utc").endswith("date")
             if index != self.found[meaning].index
         }
 
@@ -197,4 +201,8 @@ class Headings:
             columns[meaning] = pl.when(~label.is_in(nothing)).then(label)
         for meaning, date in self._dates.items():
             columns[meaning] = _on_date(columns[meaning], cell(date.index))
+        for meaning in MOMENTS & columns.keys():
+            heading = self.found[meaning]
+            if heading.suffix == "utc" or plain(heading.name).endswith("utc"):
+                columns[meaning] = columns[meaning].str.replace(_ENDS_IN_CLOCK, "${0}Z")
         return block.select("line", "reason", **columns)

@@ -14,17 +14,19 @@ Units = Mapping[str, float]
 THOUSANDTHS: Units = {"": 1000, "m": 1, "milli": 1}
 
 _BYTES: dict[str, float] = {"b": 1, "bytes": 1} | {
-    letter + ending: 1024**power for power, letter in enumerate("kmgt", 1) for ending in ("", "b", "i", "ib")
+    letter + ending: 1024**power
+    for power, letter in enumerate("kmgt", 1)
+    for ending in ("", "b", "i", "ib", "bytes")
 }
 MIB: Units = {suffix: size / 2**20 for suffix, size in _BYTES.items()}
 MILLISECONDS: Units = {
     suffix: length
     for length, suffixes in {
         1: "ms",
-        SECOND_MS: "s sec secs seconds",
-        MINUTE_MS: "m min mins minutes",
-        HOUR_MS: "h hr hrs hours",
-        DAY_MS: "d days",
+        SECOND_MS: "s sec secs second seconds",
+        MINUTE_MS: "m min mins minute minutes",
+        HOUR_MS: "h hr hrs hour hours",
+        DAY_MS: "d day days",
     }.items()
     for suffix in suffixes.split()
 }
@@ -66,6 +68,8 @@ class Numbers:
                 unread = parts.filter(~pl.col("text").is_in(_BLANK))[name].implode()
                 bad = pl.lit(values.is_null()) & pl.col(name).is_in(unread)
                 problem = "is not a number" if "" in units else "is not a number with a unit, such as 16G"
+                if "ms" in units:  # 1:30 may be hours or minutes
+                    problem = "is not a length of time, such as 5400, 90 min or 1:30:00"
                 table = refusing(table, pl.when(bad).then(fault(name, problem)))
             table = table.with_columns(values.alias(name))
         return table

@@ -19,6 +19,7 @@ from jobmeter.schemas.frames import JOBS
 
 _AMOUNTS = [*RESOURCES, *(f"{name}_per_node" for name in RESOURCES)]
 _NUMBERS = [*_AMOUNTS, "nodes", "wait", "duration"]
+_DATE_ALONE = r"^\w+[-/. ]+\w+[-/., ]+\d+([ T]00:00:00)?$"  # a workbook adds the midnight
 _TEXTS = ["name", "cluster", "user", "account", "queue", "namespace", "gpu_model"]
 
 
@@ -99,6 +100,9 @@ def _parse(file: InputFile, headings: Headings, numbers: Numbers, rows: pl.DataF
     absent = {name: pl.Float64 if name in _NUMBERS else pl.String for name in NAMES if name not in found}
     rows = rows.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in absent.items())
     wait, duration = whole(pl.col("wait")), whole(pl.col("duration"))
+    if "duration" in found:  # it says more than two dates without their times
+        clockless = pl.all_horizontal(pl.col("started", "ended").str.contains(_DATE_ALONE), duration >= 0)
+        rows = rows.with_columns(ended=pl.when(~clockless.fill_null(False)).then("ended"))
     rows = file.times.read(rows, MOMENTS, duration)
     started = pl.col("started")
     if "started" not in found:

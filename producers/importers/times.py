@@ -8,7 +8,23 @@ import polars as pl
 from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.units import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
-UNSET = ["", "-", "0", "-1", "n/a", "na", "nan", "nat", "none", "null", "unknown", "\\n"]
+UNSET = [
+    "",
+    "-",
+    "0",
+    "-1",
+    "n/a",
+    "na",
+    "nan",
+    "nat",
+    "none",
+    "null",
+    "unknown",
+    "\\n",
+    "(null)",
+    "<na>",
+    "<none>",
+]
 """How files say that there is no value, in lower case."""
 
 _MONTHS = "january february march april may june july august september october november december"

@@ -266,3 +266,8 @@ def test_an_accent_saved_apart_from_its_letter_is_the_same_user(jobmeter, store)
         "import", table("jobs.csv", row(1, user="jos\xe9"), row(2, user="jose\u0301")), "--format", "csv"
     )
     assert store.query("SELECT user FROM jobs")["user"].to_list() == ["jos\xe9"] * 2
+
+
+def test_an_import_leaves_its_days_summed(jobmeter, store):
+    jobmeter("import", table("jobs.csv", row(1)), "--format", "csv")
+    assert store.query("SELECT count(), countIf(summed) FROM window_days").row(0) == (3, 3)

@@ -339,3 +339,31 @@ def test_a_zero_that_was_printed_as_a_date_is_no_time(zero):
 
 def test_a_zones_name_after_its_offset_is_passed_over():
     assert read(CLEAN.replace("19:00:00", "20:00:00 +0100 CET")).jobs == read(CLEAN).jobs
+
+
+@pytest.mark.parametrize(
+    ("names", "mapping"), [("Start (UTC),end_time_utc", ()), ("Von UTC,ended_utc", (("started", "Von UTC"),))]
+)
+def test_a_column_that_is_named_for_utc_is_read_in_it(names, mapping):
+    rows = f"id,gpus,{names}\n1,1,2026-03-14 9:00 AM,2026-03-14T12:00:00+01:00\n"
+    (job,) = read(rows, timezone="Asia/Tokyo", mapping=mapping).jobs
+    assert (job["started_at"], job["ended_at"]) == (at("2026-03-14 09:00"), at("2026-03-14 11:00"))
+
+
+def test_a_duration_says_more_than_two_dates_without_times():
+    rows = [
+        "14.03.2026,14.03.2026,1 hour",
+        "2026-03-14 00:00:00,2026-03-15 00:00:00,2h",
+        "14.03.2026,15.03.2026,",
+    ]
+    found = read("id,gpus,start,end,duration\n" + "\n".join(f"{n},1,{row}" for n, row in enumerate(rows)))
+    assert [(job["ended_at"] - job["started_at"]) / 3_600_000 for job in found.jobs] == [1, 2, 24]
+
+
+def test_what_kubectl_and_slurm_print_for_nothing_is_nothing():
+    (job,) = read("id,user,gpus,mem,start,end\n1,<none>,(null),2 Gbytes,2026-03-14 09:00,<none>\n").jobs
+    assert (job["user"], job["gpu_milli"], job["memory_mib"], job["ended_at"]) == ("", 0, 2048, None)
+
+
+def test_hours_and_minutes_that_may_be_minutes_and_seconds_are_refused_with_the_spellings():
+    assert "1:30:00" in read("id,gpus,start,duration\n1,1,2026-03-14 09:00,1:30\n").refused[2]
