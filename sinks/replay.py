@@ -48,12 +48,12 @@ def _frames(kind: Kind, rows: pl.DataFrame, step_ms: int | None) -> pl.DataFrame
         if dtype in (pl.String, pl.List)
     ]
     size = pl.sum_horizontal(text.str.len_bytes() for text in texts) + _FIELD_BYTES * len(kind.columns)
-    cuts = {"step": at // (step_ms or 2**60), "part": size.cast(pl.Int64).cum_sum() // codec.FRAME_BYTES}
+    step, part = at // (step_ms or 2**60), size.cast(pl.Int64).cum_sum() // codec.FRAME_BYTES
     return (
         rows.select(pl.col("cluster", "source").cast(pl.String), *kind.columns)
         .cast(kind.columns)
         .sort("cluster", at, "source")
-        .group_by(frame=pl.struct("cluster", "source", **cuts).rle_id(), maintain_order=True)
+        .group_by(frame=pl.struct("cluster", "source", step=step, part=part).rle_id(), maintain_order=True)
         .agg(pl.col("cluster", "source").first(), at=at.first(), records=pl.struct(kind.columns.names()))
         .with_columns(pl.lit(None, pl.Int64).alias(name) for name in ("complete_through", "poll_interval_ms"))
     )
