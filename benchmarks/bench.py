@@ -41,7 +41,7 @@ class Services:
             data_dir=self.folder,
             clickhouse=f"{(self.folder / 'clickhouse' / 'address').read_text()}/{name}",
             kafka=options.pop("bootstrap.servers"),
-            kafka_options=options,
+            kafka_options=options | {"session.timeout.ms": 45_000},  # longer than any pause
             topic_prefix=name,
             partitions=partitions,
         )

@@ -51,8 +51,9 @@ def open_store(settings: Settings, serve: bool = False) -> Iterator[Store]:
         else:
             place, fix = f"the store in {settings.data_dir}", "If `jobmeter run` has just stopped, try again."
             connect, confirm_write = stack.enter_context(open_clickhouse(settings.data_dir, serve))
+        impatient = {"send_receive_timeout": ANSWER_WITHIN_S, "query_retries": 0}
         try:
-            with closing(connect(send_receive_timeout=ANSWER_WITHIN_S, query_retries=0)) as client:
+            with closing(connect(**impatient if settings.clickhouse else {})) as client:
                 if not client.command("EXISTS DATABASE {name:Identifier}", {"name": database}):
                     client.command("CREATE DATABASE IF NOT EXISTS {name:Identifier}", {"name": database})
             store = stack.enter_context(closing(Store(partial(connect, database=database), confirm_write)))

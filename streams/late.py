@@ -20,7 +20,7 @@ from jobmeter.streams.revisions import Revisions
 BLOCK_MS = 7 * DAY_MS
 CHUNK_SAMPLES = 2_000_000
 SAMPLES_A_JOB = 40  # in memory, with the rows that it gives
-SAMPLES_A_SUMMARY = 6
+SAMPLES_A_SUMMARY = 12
 
 log = logging.getLogger(__name__)
 

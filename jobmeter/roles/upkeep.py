@@ -1,4 +1,4 @@
-"""Keeps each day's sums, and deletes what is past its retention. One is enough for a store."""
+"""Keeps each day's sums, and deletes what is superseded or past its retention. One is enough for a store."""
 
 from itertools import takewhile
 
@@ -11,6 +11,7 @@ from jobmeter.sinks import days, retention
 from jobmeter.sinks.history import StoredHistory
 from jobmeter.sinks.store import Store
 from jobmeter.streams import late
+from jobmeter.superseding import supersede
 
 LEAST_PAUSE_MS = 30 * SECOND_MS
 REST_PER_LOOK = 100  # a look for changed days reads all of history, and may take 1% of the time
@@ -26,6 +27,8 @@ def run(settings: Settings) -> None:
         expired_at = 0
         while not stopping.is_set():
             if now_at() >= expired_at + retention.PAUSE_MS:
+                since_at = expired_at - retention.PAUSE_MS  # early, as the store has its own clock
+                supersede(store, settings.windowing, since_at)
                 expire(store, settings, expired_at := now_at())
             began_at = now_at()
             summed = list(takewhile(lambda _: not stopping.is_set(), days.add_up(store, began_at)))

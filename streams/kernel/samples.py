@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import polars as pl
 
 from jobmeter.schemas.intervals import END, START, clip, split
@@ -13,12 +12,10 @@ IDLE_BELOW_PERCENT = 5
 _USED = [resource.sampled("used") for resource in MEASURED]
 _VALUES = [*_USED, *(resource.sampled("reserved") for resource in RESOURCES)]
 _SERIES = ["sample_key", "task", "device", "window_at"]  # one task's device in one quarter hour
-_SLOTS = 2**20  # more than the milliseconds in a quarter hour
+_TIME_BITS = 20  # enough for the milliseconds in a quarter hour
 COLUMNS = ["sample_key", "task", "device", "start_at", "end_at", *_VALUES]
-TOTALS = [
-    *(resource.total("used") for resource in MEASURED),
-    *(resource.total(what) for resource in RESOURCES for what in ("covered", "idle")),
-]
+_OF_RESERVED = [resource.total(what) for resource in RESOURCES for what in ("covered", "idle")]
+TOTALS = [*(resource.total("used") for resource in MEASURED), *_OF_RESERVED]
 
 
 def bearing_on(samples: pl.DataFrame, at: int) -> pl.DataFrame:
@@ -37,29 +34,28 @@ def summarise(samples: pl.DataFrame, span: Span, length_ms: int) -> pl.DataFrame
     parts = split(
         clip(samples.select(COLUMNS), Span(floor_to(span.start_at, QUARTER_MS), span.end_at)), QUARTER_MS
     )
-    series = parts.select(_SERIES).hash_rows()
+    series = parts.select(_SERIES).hash_rows().reinterpret(signed=True)
     parts = parts.select("sample_key", START, END, *_VALUES, series=series, quarter_at="window_at")
     if len(suspects := _overlapping(parts)):
-        suspect = (pl.col("series") // _SLOTS).is_in(suspects.implode())
+        suspect = (pl.col("series") // 2**_TIME_BITS).is_in(suspects.implode())
         parts = pl.concat([parts.filter(~suspect), *_trimmed(parts.filter(suspect))])
 
     totals = {}
     for resource in MEASURED:
         used, lasts_ms = pl.col(resource.sampled("used")), END - START
-        totals[resource.total("used")] = used.fill_null(0) * lasts_ms
+        totals[resource.total("used")] = used * lasts_ms
         if resource in RESOURCES:
-            reserved = pl.col(resource.sampled("reserved")) * (
-                pl.col("sample_key") != ""
-            )  # or nobody holds it
-            idle = (used * 100 < reserved * IDLE_BELOW_PERCENT).fill_null(False)
-            totals[resource.total("covered")] = reserved * lasts_ms * used.is_not_null()
-            totals[resource.total("idle")] = reserved * lasts_ms * idle
+            reserved = pl.col(resource.sampled("reserved"))
+            idle = used * 100 < reserved * IDLE_BELOW_PERCENT
+            totals[resource.total("covered")] = pl.when(used.is_not_null()).then(reserved * lasts_ms)
+            totals[resource.total("idle")] = pl.when(idle).then(reserved * lasts_ms)
     summaries = (
         split(clip(parts.drop("series", "quarter_at"), span), length_ms)
         .lazy()
         .select("sample_key", "window_at", **{name: totals[name] for name in TOTALS})
         .group_by("sample_key", "window_at")
         .sum()
+        .with_columns(pl.col(_OF_RESERVED) * (pl.col("sample_key") != ""))  # or nobody holds it
     )
     return summaries.collect(engine="streaming").filter(pl.any_horizontal(pl.col(TOTALS) > 0))
 
@@ -70,12 +66,11 @@ def _overlapping(parts: pl.DataFrame) -> pl.Series:
     Lay every series on one number line, each in a range of its own. Sorted separately, starts and ends
     alternate unless two samples overlap. That is many times quicker than sorting the table.
     """
-    line = pl.col("series") // _SLOTS * _SLOTS
-    starts, ends = (
-        np.sort(parts.select(line + (time - pl.col("quarter_at")).cast(pl.UInt64)).to_series())
-        for time in (START, END)
-    )
-    return pl.Series(starts[:-1][starts[1:] < ends[:-1]] // _SLOTS).unique()
+    origins = (parts["series"].to_numpy() >> _TIME_BITS << _TIME_BITS) - parts["quarter_at"].to_numpy()
+    starts, ends = (origins + parts[time].to_numpy() for time in ("start_at", "end_at"))
+    starts.sort()
+    ends.sort()
+    return pl.Series(starts[:-1][starts[1:] < ends[:-1]] >> _TIME_BITS).unique()
 
 
 def _trimmed(parts: pl.DataFrame) -> Iterator[pl.DataFrame]:
