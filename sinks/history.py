@@ -1,7 +1,9 @@
 """Stored events and bookkeeping, as the stream worker asks for them. `streams/ports.py` has the contract."""
 
 import secrets
+from collections import deque
 from collections.abc import Collection, Sequence
+from concurrent.futures import Future
 
 import polars as pl
 
@@ -12,10 +14,13 @@ from jobmeter.schemas.units import DAY_MS, Span
 from jobmeter.sinks import policies, retention, revocations
 from jobmeter.sinks.store import Store, portions, sql
 
+MAX_PENDING_SAVES = 4  # one span's results
+
 
 class StoredHistory:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._saves: deque[Future[None]] = deque()
 
     def jobs_in(self, cluster: str, span: Span, upto: Position) -> pl.DataFrame:
         return self._jobs("wanted_in_span", cluster, upto, **span._asdict())
@@ -63,18 +68,18 @@ class StoredHistory:
 
     def claim(self, cluster: str) -> tuple[int, int]:
         epoch, floor_at = self._query("claim", cluster=cluster).row(0)
-        self.save("claims", pl.DataFrame({"cluster": [cluster], "epoch": [epoch]}))
+        self._store.insert("claims", pl.DataFrame({"cluster": [cluster], "epoch": [epoch]}))
         return epoch, floor_at
 
     def save_floor(self, cluster: str, floor_at: int) -> None:
-        self.save("claims", pl.DataFrame({"cluster": [cluster], "floor_at": [floor_at]}))
+        self._store.insert("claims", pl.DataFrame({"cluster": [cluster], "floor_at": [floor_at]}))
 
     def mark_dirty(self, cluster: str, blocks: Sequence[Collection[int]], epoch: int) -> None:
         marks = [
             {"id": secrets.randbits(63), "cluster": cluster, "quarters": list(block), "epoch": epoch}
             for block in blocks
         ]
-        self.save("dirty", pl.DataFrame(marks))
+        self._store.insert("dirty", pl.DataFrame(marks))
 
     def dirty(self) -> pl.DataFrame:
         return self._query("dirty")
@@ -83,10 +88,15 @@ class StoredHistory:
         return self._query("provisional")
 
     def settle(self, ids: Sequence[int]) -> None:
-        self.save("dirty", pl.DataFrame({"id": ids}).with_columns(settled=True))
+        self._store.insert("dirty", pl.DataFrame({"id": ids}).with_columns(settled=True))
 
     def save(self, table: str, rows: pl.DataFrame) -> None:
-        self._store.insert(table, rows)
+        self.await_saves(but=MAX_PENDING_SAVES - 1)
+        self._saves.append(self._store.writer.submit(self._store.insert, table, rows))
+
+    def await_saves(self, but: int = 0) -> None:
+        while len(self._saves) > but:
+            self._saves.popleft().result()
 
     def _jobs(self, wanted: str, cluster: str, upto: Position, **parameters: object) -> pl.DataFrame:
         text = sql(__package__, wanted) + sql(__package__, "jobs")

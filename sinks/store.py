@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -31,6 +32,7 @@ class Store:
         self._confirm_write = confirm_write
         self._connect = connect
         self._clients: dict[int, Client] = {}
+        self.writer = ThreadPoolExecutor(1)  # for inserts that the caller need not wait for yet
 
     @property
     def client(self) -> Client:
@@ -56,6 +58,7 @@ class Store:
         self._confirm_write()
 
     def close(self) -> None:
+        self.writer.shutdown()
         while self._clients:
             self._clients.popitem()[1].close()
 

@@ -19,6 +19,7 @@ from jobmeter.streams.revisions import Revisions
 from jobmeter.streams.watermark import Watermark
 
 MAX_WAITING_ROWS = 1_500_000  # of samples and summaries, waiting for job records to catch up with them
+SAMPLES_A_JOB_RECORD = 3  # in memory
 _EVENT_AT = {JOBS: pl.col("observed_at"), SAMPLES: pl.col("end_at")}
 _LAST_AT = {JOBS: LAST_AT, SAMPLES: pl.col("end_at")}
 
@@ -59,6 +60,8 @@ class Account:
         recent = Span(self.ledger.floor_at, FOREVER)
         records = self._history.jobs_in(self.cluster, late.within_reach(recent), self.read[JOBS])
         self._described = [self.ledger.add_jobs(records, JOBS.empty())]
+        self._heard: list[pl.DataFrame] = []  # job records that the ledger has yet to get
+        self._applied = self.read[JOBS]
         self.ledger.add_samples(self._history.samples_in(self.cluster, recent, self.read[SAMPLES]))
         self.ledger.close(self._saved_at)
         self.ledger.late.clear()  # the time before the floor has been dealt with, or is marked
@@ -77,27 +80,28 @@ class Account:
         if kind == SAMPLES:
             self.ledger.add_samples(records)
         elif records.height:
-            recalled = self._history.jobs_named(self.cluster, self.ledger.unknown(records), self.read[JOBS])
-            self._described.append(self.ledger.add_jobs(records, recalled))
-            heard = pl.concat([self.unstored, records.select("job_id", pl.col("offset") + 1)])
-            self.unstored = detach(heard.group_by("job_id").max())
+            self._heard.append(records)
         self.read[kind] = self.read[kind]._replace(offset=offset)
+
+    def unflushed_rows(self) -> int:
+        return self.ledger.sample_rows() + SAMPLES_A_JOB_RECORD * sum(map(len, self._heard))
 
     def forget_samples(self, read_through: dict[Kind, int]) -> None:
         """Let go of the raw samples that a flush would let go of."""
         self.ledger.forget_samples(self._closing_at(read_through))
 
     def flush(self, read_through: dict[Kind, int]) -> None:
-        """Publish the windows that changed and mark the late ones. Offsets may be committed after this."""
+        """Publish the windows that changed and mark the late ones. Commit once its saves are done."""
+        self._add_jobs()
+        if self._described:
+            described = pl.concat(self._described).unique("job_id", keep="last")
+            self._history.save("job_states", self.revisions.stamp(described))
+            self._described.clear()
         closing_at = self._closing_at(read_through)
         for windows in self.ledger.windows(closing_at, self._policy.minutes_from(now_at())):
             self._emit(windows, closing_at, self._news)
         self.ledger.close(closing_at)
         self._sent = {key: digest for key, digest in self._sent.items() if key[2] >= self.ledger.floor_at}
-        if self._described:
-            described = pl.concat(self._described).unique("job_id", keep="last")
-            self._history.save("job_states", self.revisions.stamp(described))
-            self._described.clear()
         self._history.mark_dirty(self.cluster, late.blocks(self.ledger.late), epoch=0)
         self.ledger.late.clear()
 
@@ -116,6 +120,16 @@ class Account:
         self._history.save("job_states", self.revisions.stamp(described))
         self._emit(windows, FOREVER, lambda _, table: table)
 
+    def _add_jobs(self) -> None:
+        """This waits for a flush, since it costs about as much for one record as for ten thousand."""
+        if self._heard:
+            records, self._heard = pl.concat(self._heard), []
+            recalled = self._history.jobs_named(self.cluster, self.ledger.unknown(records), self._applied)
+            self._described.append(self.ledger.add_jobs(records, recalled))
+            heard = pl.concat([self.unstored, records.select("job_id", pl.col("offset") + 1)])
+            self.unstored = detach(heard.group_by("job_id").max())
+        self._applied = self.read[JOBS]
+
     def _closing_at(self, read_through: dict[Kind, int]) -> int:
         complete_at = self._watermark.at(read_through)
         if self.ledger.sample_rows() > MAX_WAITING_ROWS:  # the job records will correct these windows
@@ -126,12 +140,12 @@ class Account:
         self, windows: Windows, closed_at: int, choose: Callable[[Kind, pl.DataFrame], pl.DataFrame]
     ) -> None:
         user, vc, allocation = (self.revisions.stamp_windows(table, closed_at) for table in windows)
+        self._history.save("allocation_windows", allocation)
         messages = []
         for kind, table in (USAGE_USER, choose(USAGE_USER, user)), (USAGE_VC, choose(USAGE_VC, vc)):
             keys = table.select(pl.concat_str("cluster", "length_ms", "start_at", separator="/")).to_series()
             messages += [Message(kind, *pair) for pair in zip(keys, codec.encode(kind, table), strict=True)]
         self._publish(messages)
-        self._history.save("allocation_windows", allocation)
 
     def _news(self, kind: Kind, windows: pl.DataFrame) -> pl.DataFrame:
         """The windows that have begun, and differ from what this epoch last published."""

@@ -11,7 +11,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import faust
 from aiokafka.errors import IllegalStateError, KafkaError
@@ -24,11 +24,10 @@ from jobmeter.schemas.errors import JobmeterError
 from jobmeter.schemas.frames import Kind
 from jobmeter.schemas.intake import Intake
 from jobmeter.schemas.topics import Fetched
+from jobmeter.streams.backlog import Backlog, Fetch
 from jobmeter.streams.owner import READ, Owner, Ports
 
 FETCH_WAIT_MS = 50
-BATCH_WAIT_S = 0.05
-BATCH_BYTES = 56 << 20  # decoded
 BACKLOG_AFTER_MS = 1000
 TEND_EVERY_S = 0.25
 STALLED_AFTER_S = 2.0
@@ -40,11 +39,6 @@ STUCK_AFTER_S = 600
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
-
-
-class _Fetch(NamedTuple):
-    tp: TP
-    intake: Intake
 
 
 class DeposedError(Exception):
@@ -71,9 +65,7 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         self._turn = asyncio.Lock()  # owners run in a thread, one call at a time
         self._decoding, self._owning = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._batch: list[_Fetch] = []
-        self._has_begun, self._has_room = asyncio.Event(), asyncio.Event()
-        self._has_room.set()
+        self._backlog = Backlog()
         self.stopping = asyncio.Event()
         self.failure: Exception | None = None
         self._owners: dict[int, Owner] = {}
@@ -116,23 +108,14 @@ class Worker:
     async def _agent(self, stream: Any) -> None:
         """Decode each fetch as it comes, while the owners work on the batch before."""
         async for event in stream.noack().events():
-            await self._has_room.wait()
             if fetch := await self._run(self._decoding, partial(self._read, event.message)):
-                self._batch.append(fetch)
-                self._has_begun.set()
-                if sum(each.intake.size() for each in self._batch) > BATCH_BYTES:
-                    self._has_room.clear()
+                await self._backlog.put(fetch)
 
     async def _take_batches(self, _: faust.App) -> None:
-        while await self._has_begun.wait():
-            if self._has_room.is_set():
-                await asyncio.sleep(BATCH_WAIT_S)
+        while batch := await self._backlog.batch():
             async with self._turn:
-                work, self._batch = partial(self._take, self._batch), []
-                self._has_begun.clear()
-                self._has_room.set()
-                await self._run(self._owning, work)
-                del work  # or an idle worker would hold on to its last batch
+                await self._run(self._owning, partial(self._take, batch))
+            del batch  # or an idle worker would hold on to it
 
     async def _assigned(self, *_: Any, **__: Any) -> None:
         # One fetch is in flight at a time, so one for the quiet topic would hold up the busy one for 1.5 s.
@@ -158,7 +141,7 @@ class Worker:
             self.stopping.set()
         return None
 
-    def _read(self, message: Any) -> _Fetch:
+    def _read(self, message: Any) -> Fetch:
         records = message.value
         fetched = Fetched(
             self._ports.topics.kind(message.topic),
@@ -167,13 +150,14 @@ class Worker:
             [record.timestamp for record in records],
             [record.value or b"" for record in records],
         )
-        return _Fetch(message.tp, self._ports.read(fetched))
+        intake = self._ports.read(fetched)
+        return Fetch(message.tp, intake, intake.size())
 
-    def _take(self, batch: Sequence[_Fetch]) -> None:
+    def _take(self, batch: Sequence[Fetch]) -> None:
         for partition, owner in self._current_owners().items():
             taken: list[Intake] = []
             due = dict(owner.offsets)
-            for tp, intake in batch:
+            for tp, intake, _ in batch:
                 kind, offsets = intake.kind, intake.offsets
                 if tp.partition != partition or offsets.stop <= due[kind]:
                     continue
@@ -187,8 +171,7 @@ class Worker:
                 self._moved_s.pop(tp, None)
             if taken:
                 self._stalled_turns = 0
-                backlog = taken[-1].received_at < now_at() - BACKLOG_AFTER_MS
-                owner.take(taken, more=backlog and due != self._ports.broker.ends(READ, partition))
+                owner.take(taken, backlog=taken[-1].received_at < now_at() - BACKLOG_AFTER_MS)
 
     def _tend(self) -> None:
         self._stalled_turns += 1  # Faust can stop fetching, or never end a rebalance, without a word

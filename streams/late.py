@@ -114,3 +114,4 @@ def write_directly(
             for name, table in windows._asdict().items():
                 history.save(f"{name}_windows", revisions.stamp_windows(table, closed_at))
         yield done / len(dirty)
+    history.await_saves()

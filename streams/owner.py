@@ -24,7 +24,7 @@ from jobmeter.streams.ports import History, Windowing
 READ = (JOBS, SAMPLES)
 MAX_UNSTORED_JOBS = 300_000  # beyond this the worker waits for the sink, so that memory stays flat
 MAX_UNFLUSHED_ROWS = 400_000  # of samples and summaries
-CHECKPOINT_EVERY_S = 1.0  # in a backlog. Each costs about a tenth of a second, however little has changed
+CHECKPOINT_EVERY_S = 3.0  # in a backlog. Each costs about a tenth of a second, however little has changed
 SWEEP_EVERY_S = 60.0
 SINK_PATIENCE_S = 20.0
 LATE_TURN_S = 0.5  # how long late work may keep live messages waiting, give or take one chunk
@@ -73,14 +73,16 @@ class Owner:
         self._accounts: dict[str, Account] = {}
         self._unflushed: set[Account] = set()
         self._correction: _Correction | None = None
-        self._checkpointed_s = self._corrected_s = self._swept_s = time.monotonic()
+        self._checkpoint_due_s = self._corrected_s = self._swept_s = time.monotonic()
         self._overdue: set[tuple[str, int]] = set()
 
-    def take(self, intakes: Sequence[Intake], *, more: bool = False) -> None:
+    def take(self, intakes: Sequence[Intake], *, backlog: bool = False) -> None:
         """Account for messages past `offsets`. Each topic's follow on from each other.
 
-        If there are `more` to come, publishing and committing may be left to a later call, or to `tend`.
+        In a `backlog`, publishing and committing may be left to a later call, or to `tend`.
         """
+        if not self._unflushed:
+            self._checkpoint_due_s = time.monotonic() + CHECKPOINT_EVERY_S
         runs = {kind: run for kind in READ if (run := [each for each in intakes if each.kind == kind])}
         for kind, run in runs.items():
             self.skip(kind, run[0].offsets.start)
@@ -91,11 +93,11 @@ class Owner:
                 account.apply(kind, frames, records.filter(pl.col("cluster") == cluster))
             self.offsets[kind] = run[-1].offsets.stop
             self._received_at[kind] = run[-1].received_at
-        if more and not self._checkpoint_is_due():
-            read_through = self._read_through()
+        if backlog and time.monotonic() < self._checkpoint_due_s and (behind := self.behind()):
+            read_through = self._read_through(behind)
             for account in self._unflushed:
                 account.forget_samples(read_through)
-            if sum(account.ledger.sample_rows() for account in self._unflushed) < MAX_UNFLUSHED_ROWS:
+            if sum(account.unflushed_rows() for account in self._unflushed) < MAX_UNFLUSHED_ROWS:
                 return
         self._checkpoint()
 
@@ -122,7 +124,7 @@ class Owner:
     def tend(self, dirty: pl.DataFrame) -> None:
         """Spend one turn on the marks in `dirty` that are this partition's."""
         dirty = self._own(dirty)
-        if self._unflushed and (dirty.height or self._checkpoint_is_due()):
+        if self._unflushed and (dirty.height or time.monotonic() > self._checkpoint_due_s):
             self._checkpoint()
         if dirty.is_empty() and time.monotonic() > self._swept_s + SWEEP_EVERY_S and not self.behind():
             self.sweep()
@@ -141,6 +143,7 @@ class Owner:
             if chunks:
                 account.correct(chunks.popleft())
             if not chunks:
+                self._ports.history.await_saves()
                 self._fence()  # a deposed worker's windows may have lost, so its marks must stay
                 self._ports.history.settle(marks)
                 self._correction = None
@@ -184,20 +187,17 @@ class Owner:
         chunks = late.chunks(self._ports.history, account.cluster, old)
         return _Correction(account, marks["id"].to_list(), deque(chunks))
 
-    def _read_through(self) -> dict[Kind, int]:
-        behind = self.behind()
+    def _read_through(self, behind: Collection[Kind]) -> dict[Kind, int]:
         present_at = max(now_at(), *self._received_at.values())  # the broker's clock may be ahead
         return {kind: self._received_at[kind] if kind in behind else present_at for kind in READ}
-
-    def _checkpoint_is_due(self) -> bool:
-        return time.monotonic() > self._checkpointed_s + CHECKPOINT_EVERY_S
 
     def _checkpoint(self, others: Collection[Account] = ()) -> None:
         """Publish, then mark what is late, then commit. A crash anywhere repeats work and loses none."""
         accounts, self._unflushed = {*self._unflushed, *others}, set()
-        read_through = self._read_through()
+        read_through = self._read_through(self.behind())
         for account in accounts:
             account.flush(read_through)
+        self._ports.history.await_saves()
         self._committed = dict(self.offsets)
         self._commit(self._committed)
         jobs_stored = self._ports.broker.committed("sink", [JOBS], self.partition)[JOBS]
@@ -205,7 +205,6 @@ class Owner:
             account.committed(jobs_stored)
             if account.unstored.height > MAX_UNSTORED_JOBS:
                 self._await_sink(account.read)
-        self._checkpointed_s = time.monotonic()
 
     def _fence(self) -> None:
         """Raise unless the partition is still this worker's, which only a commit can show."""

@@ -59,4 +59,8 @@ class History(Protocol):
 
     def settle(self, ids: Sequence[int]) -> None: ...
 
-    def save(self, table: str, rows: pl.DataFrame) -> None: ...
+    def save(self, table: str, rows: pl.DataFrame) -> None:
+        """Begin to store rows, in the order of the calls."""
+
+    def await_saves(self) -> None:
+        """Returns once all that was saved is on disk, or raises."""

@@ -76,10 +76,10 @@ class Rig:
         old, self.owner = getattr(self, "owner", None), (owner := Owner(0, self._ports, commit))
         return old
 
-    def work(self, kinds=READ, count=None, owner=None, more=False):
+    def work(self, kinds=READ, count=None, owner=None, backlog=False):
         owner = owner or self.owner
         fetches = (fetched for kind in kinds for fetched in self.fetch(kind, owner.offsets[kind], count))
-        owner.take([self._ports.read(fetched) for fetched in fetches], more=more)
+        owner.take([self._ports.read(fetched) for fetched in fetches], backlog=backlog)
 
     def sink(self, kinds=(*INPUTS, *USAGE)):
         for kind in kinds:

@@ -39,7 +39,7 @@ def test_any_order_batching_crashes_and_zombies_end_in_the_reference(rig, seed, 
     rig.sink(INPUTS)
     zombie = None
     while rig.owner.behind():
-        rig.work([rng.choice(rig.owner.behind())], rng.randint(1, 3), more=rng.random() < 0.6)
+        rig.work([rng.choice(rig.owner.behind())], rng.randint(1, 3), backlog=rng.random() < 0.6)
         if rng.random() < 0.2:
             rig.owner.tend(rig.history.dirty())
         if zombie and rng.random() < 0.5:
@@ -286,13 +286,14 @@ def test_backlog_is_committed_only_once_it_is_published_and_keeps_few_raw_sample
     for first in 0, 20, 40:
         minutes = [gpu_sample("j", minute(n), minute(n + 1), 400) for n in range(first, first + 20)]
         rig.send(heartbeat(first + 20), samples(*minutes, complete_through=minute(first + 20)))
-        rig.work(more=True)
     rig.send(samples(gpu_sample("j", minute(5), minute(6), 900)))  # its neighbours have left memory
-    rig.work(more=True)
+    rig.send(samples())
+    for _ in range(4):
+        rig.work(count=1, backlog=True)
     assert (rig.published(), rig.committed("streams", [SAMPLES], 0)) == ([], {SAMPLES: 0})
     assert rig.owner._accounts["c"].ledger.sample_rows() == 60 + 2
 
-    monkeypatch.setattr("jobmeter.streams.owner.CHECKPOINT_EVERY_S", 0)
+    rig.owner._checkpoint_due_s = 0
     rig.owner.tend(rig.history.dirty())
     assert rig.committed("streams", [SAMPLES], 0) == {SAMPLES: 4}
     rig.restart()
@@ -308,3 +309,33 @@ def test_batch_of_several_clusters_and_sources_with_a_sample_across_midnight_is_
     rig.sink()
     rows = rig.store.query("SELECT cluster, source, count() FROM samples GROUP BY ALL ORDER BY ALL").rows()
     assert rows == [("c", "a", 1), ("c", "b", 2), ("d", "b", 2)]
+
+
+@pytest.mark.parametrize("table", ["job_states", "allocation_windows"])
+def test_save_that_fails_in_the_background_stops_the_commit_and_leaves_the_mark(rig, table, monkeypatch):
+    def insert(name, rows, insert=rig.store.insert):
+        if name == table:
+            raise OSError("the disk is full")
+        insert(name, rows)
+
+    def fail(step):
+        with monkeypatch.context() as patch:
+            patch.setattr(rig.store, "insert", insert)
+            with pytest.raises(OSError, match="full"):
+                step()
+            with suppress(OSError):
+                rig.history.await_saves()
+        rig.restart()
+
+    rig.send(heartbeat(5))
+    rig.drain()
+    rig.send(heartbeat(6), jobs(run("old", T - 3 * DAY_MS, T - 3 * DAY_MS + MINUTE_MS)))
+    rig.sink()
+    fail(rig.work)
+    assert rig.committed("streams", [JOBS], 0) == {JOBS: 1}
+    rig.work()
+    marks = rig.history.dirty()
+    fail(lambda: rig.owner.tend(marks))
+    assert rig.history.dirty().height == marks.height > 0
+    rig.drain()
+    rig.assert_exact()
