@@ -64,7 +64,7 @@ class Worker:
         self._ports = ports
         self._loop = asyncio.get_running_loop()
         self._turn = asyncio.Lock()  # owners run in a thread, one call at a time
-        self._decoding, self._owning = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._decoding, self._owning = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
         self._backlog = Backlog()
         self.stopping = asyncio.Event()
         self.failure: Exception | None = None
@@ -106,10 +106,18 @@ class Worker:
                 await asyncio.wait_for(self.app.stop(), LEAVE_WITHIN_S)
 
     async def _agent(self, stream: Any) -> None:
-        """Decode each fetch as it comes, while the owners work on the batch before."""
+        """Decode fetches two at a time, while the owners work on the batch before."""
+        earlier = asyncio.create_task(asyncio.sleep(0))
         async for event in stream.noack().events():
-            if fetch := await self._run(self._decoding, partial(self._read, event.message)):
-                await self._backlog.put(fetch)
+            later = asyncio.create_task(self._decode(event.message, after=earlier))
+            await earlier
+            earlier = later
+
+    async def _decode(self, message: Any, after: asyncio.Task[None]) -> None:
+        fetch = await self._run(self._decoding, partial(self._read, message))
+        await after
+        if fetch:
+            await self._backlog.put(fetch)
 
     async def _take_batches(self, _: faust.App) -> None:
         while batch := await self._backlog.batch():
