@@ -23,8 +23,8 @@ from jobmeter.streams.ports import History, Windowing
 
 READ = (JOBS, SAMPLES)
 MAX_UNSTORED_JOBS = 300_000  # beyond this the worker waits for the sink, so that memory stays flat
-MAX_UNFLUSHED_ROWS = 400_000  # of samples and summaries
-CHECKPOINT_EVERY_S = 3.0  # in a backlog. Each costs about a tenth of a second, however little has changed
+MAX_UNFLUSHED_ROWS = 400_000  # as samples
+CHECKPOINT_EVERY_S = 3.0  # in a backlog. Each costs a tenth of a second a cluster, however little has changed
 SWEEP_EVERY_S = 60.0
 SINK_PATIENCE_S = 20.0
 LATE_TURN_S = 0.5  # how long late work may keep live messages waiting, give or take one chunk
