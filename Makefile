@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/jobmeter demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-browser test-docker test-install: test-%: .venv/installed
 	$(BIN)/pytest -m $*
