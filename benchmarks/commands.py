@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 import stores
 from bench import SEED
+from environment import environment
 from importing import YEAR_BEGINS
 
 DAY_S = 86400
@@ -87,7 +88,7 @@ def measure(line, data_dir, folder):
     child = subprocess.Popen(
         [sys.executable, "-m", "jobmeter", *line.split()],
         cwd=folder,
-        env=stores.environment(folder / "restored" if restoring else data_dir),
+        env=environment(folder / "restored" if restoring else data_dir),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
     )

@@ -15,6 +15,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
+from environment import environment
+
 LARGE = int(os.environ.get("JOBS", 100_000))
 SMALL = 1000
 SCRAPE_S, HOURS = 30, 5
@@ -89,13 +91,12 @@ def serve_prometheus(count):
 
 def run(folder, *arguments, stdin=None):
     """Wall seconds, CPU seconds, the largest process's peak MiB, and standard output."""
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("JOBMETER_")}
     with (folder / "out").open("w+") as out, (folder / "errors").open("w") as errors:
         began = time.perf_counter()
         child = subprocess.Popen(
             [sys.executable, "-m", "jobmeter", *map(str, arguments)],
             cwd=folder,
-            env=environment | {"JOBMETER_DATA_DIR": str(folder / "data")},
+            env=environment(folder / "data"),
             stdin=stdin,
             stdout=out,
             stderr=errors,

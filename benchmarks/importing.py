@@ -13,6 +13,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+from environment import environment
+
 USERS, VCS = 1000, 20
 YEAR_BEGINS, YEAR_SECONDS = 1_704_067_200, 365 * 86400  # 2024
 BLOCK = 250_000
@@ -81,12 +83,11 @@ def measure(jobs: int) -> tuple[float, float, float, float]:
     with tempfile.TemporaryDirectory() as name, apart:
         folder = Path(name)
         apart.submit(generate, folder / "jobs.csv", jobs).result()
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("JOBMETER_")}
         began = time.perf_counter()
         child = subprocess.Popen(
             [sys.executable, "-m", "jobmeter", "import", "jobs.csv", "--format", "csv"],
             cwd=folder,
-            env=environment | {"JOBMETER_DATA_DIR": str(folder / "data")},
+            env=environment(folder / "data"),
             stdout=subprocess.DEVNULL,
         )
         _, status, usage = os.wait4(child.pid, 0)

@@ -12,6 +12,7 @@ import time
 import stores
 from bench import ROUNDS, spread
 from clickhouse_connect.driver.binding import format_bind_value
+from environment import environment
 from stores import FIRST, LAST, USERS
 
 from jobmeter.reports import usage
@@ -53,7 +54,7 @@ def measure(data_dir):
         for name, command in commands.items():
             began = time.perf_counter()
             subprocess.run(
-                command, stdout=subprocess.DEVNULL, env=stores.environment(data_dir), cwd=data_dir, check=True
+                command, stdout=subprocess.DEVNULL, env=environment(data_dir), cwd=data_dir, check=True
             )
             seconds[name].append(time.perf_counter() - began)
     print(f"{data_dir.name}: seconds, and times the bare process")

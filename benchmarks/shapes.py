@@ -4,7 +4,6 @@
 """
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ from dataclasses import replace
 
 import polars as pl
 from bench import SEED, paused, peak_mib, services, simulator, wait_until
+from environment import environment
 
 from jobmeter.pipeline import ACCOUNTING, open_pipeline
 from jobmeter.schemas.frames import JOBS, SAMPLES
@@ -84,7 +84,11 @@ def seconds_of(command, settings):
     began_s = time.time()
     line = [sys.executable, "-m", "jobmeter", *command.split()]
     subprocess.run(
-        line, env=os.environ | names, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        line,
+        env=environment(settings.data_dir) | names,
+        check=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
     return f"{time.time() - began_s:.1f}"
 

@@ -1,15 +1,13 @@
 """Bytes on disk for a sample and for a job, with the tables' own codecs and sort keys and with others."""
 
-import os
 import re
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import polars as pl
 from bench import simulator
 from importing import generate
+from stores import load
 
 from jobmeter.schemas.frames import JOBS, SAMPLES, Poll
 from jobmeter.services import open_store
@@ -73,8 +71,7 @@ if __name__ == "__main__":
         orders = {order: copy(store, "samples", order=order) / samples for order in SAMPLE_ORDERS}
     with tempfile.TemporaryDirectory() as name:
         generate(Path(name, "jobs.csv"), IMPORTED_JOBS)
-        line = [sys.executable, "-m", "jobmeter", "import", "--format", "csv", Path(name, "jobs.csv")]
-        subprocess.run(line, env=os.environ | {"JOBMETER_DATA_DIR": name}, check=True, capture_output=True)
+        load(name, Path(name, "jobs.csv"))
         with open_store(exactly(data_dir=Path(name))) as store:
             compare(store, JOB_TABLES, IMPORTED_JOBS, "bytes an imported job")
     for order, size in orders.items():

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from datetime import date
 from pathlib import Path
 
+from environment import environment
 from importing import generate
 
 from jobmeter.schemas.clock import now_at
@@ -59,11 +60,6 @@ SELECT
     'train', 'main', at, at + 60000, cityHash64(number) % 1000, cityHash64(number) % 8000, 1000, 8000
 FROM numbers({1440 * USERS})
 """
-
-
-def environment(data_dir):
-    own = {name: value for name, value in os.environ.items() if not name.startswith("JOBMETER_")}
-    return own | {"JOBMETER_DATA_DIR": str(data_dir)}
 
 
 def load(data_dir, table):

@@ -69,6 +69,7 @@ def document(statement: Statement, request: Request) -> Document:
         [
             *(note for cluster in concerned for note in statement.notes.get(cluster, [])),
             *summary.unpriced(own),
+            *(f"Adjustments: {note}" for note in summary.unpriced(adjustments)),
         ],
     )
 

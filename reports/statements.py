@@ -16,7 +16,8 @@ from jobmeter.schemas.units import RESOURCES, Span
 from jobmeter.sinks import policies
 from jobmeter.sinks.store import Store
 
-_ADJUSTED = [*COUNTS, *(resource.total("held") for resource in RESOURCES), "charge"]
+_PRICING = ["charge", "gpu_unpriced_milli_ms", "cpu_unpriced_milli_ms"]
+_ADJUSTED = [*COUNTS, *(resource.total("held") for resource in RESOURCES), *_PRICING]
 _TEXT = [*OWNER, "adjusts"]
 
 

@@ -69,12 +69,12 @@ def unpriced(exact: pl.DataFrame) -> Iterator[str]:
     if "charge" not in exact.columns:
         return
     gpu_hours, core_hours = measure(exact, []).select("gpu_hours_unpriced", "cpu_hours_unpriced").row(0)
-    if gpu_hours:
+    if gpu_hours > 0:
         models = exact.filter(pl.col("gpu_unpriced_milli_ms") > 0).get_column("gpu_model", default=[])
         which = ", ".join(sorted({model or "no stated model" for model in models}))
         hours = cell("gpu_hours", gpu_hours)
         yield f"Cost leaves out {hours} GPU-hours that have no rate{which and f' ({which})'}."
-    if core_hours:
+    if core_hours > 0:
         yield f"Cost leaves out {cell('cpu_hours', core_hours)} core-hours from before the first rate."
 
 

@@ -121,3 +121,13 @@ def test_a_vcs_statement_has_what_is_due_and_no_other_clusters_rates(store, jobm
     assert [(row["vc"], Decimal(row["due"])) for row in rows(jobmeter(*theirs, "due"))] == [("vision", 2)]
     assert "The section adjustments has no rows" in jobmeter(*theirs, "adjustments").stderr
     assert "Nothing was billed for vc 'vison'" in jobmeter("report", "--as-billed", "--vc", "vison").stderr
+
+
+def test_late_usage_that_had_no_rate_in_its_month_is_noted_once(store, jobmeter):
+    Path("jobmeter.toml").write_text("[[rates]]\nsince = 2026-01-01\ngpu_models = { A100 = 2 }")
+    priced = (run(str(start), start, start + HOUR_MS, gpu_model="A100") for start in (JAN, FEB, MAR))
+    load(store, jobs(*priced, LATER))
+    assert "no rate" not in jobmeter("close", "2026-01").stdout
+    load(store, jobs(run("late", JAN, JAN + 3 * HOUR_MS, gpu_model="H100")))
+    assert "Adjustments: Cost leaves out 3.00 GPU-hours" in jobmeter("close", "2026-02").stdout
+    assert "no rate" not in jobmeter("close", "2026-03").stdout
