@@ -24,7 +24,8 @@ from jobmeter.streams.ports import History, Windowing
 READ = (JOBS, SAMPLES)
 MAX_UNSTORED_JOBS = 300_000  # beyond this the worker waits for the sink, so that memory stays flat
 MAX_UNFLUSHED_ROWS = 400_000  # as samples
-CHECKPOINT_EVERY_S = 3.0  # in a backlog. Each costs a tenth of a second a cluster, however little has changed
+CHECKPOINT_EVERY_S = 3.0  # in a backlog
+CHECKPOINT_CLUSTERS = 5  # more wait longer, as each costs a tenth of a second however little has changed
 SWEEP_EVERY_S = 60.0
 SINK_PATIENCE_S = 20.0
 LATE_TURN_S = 0.5  # how long late work may keep live messages waiting, give or take one chunk
@@ -73,7 +74,7 @@ class Owner:
         self._accounts: dict[str, Account] = {}
         self._unflushed: set[Account] = set()
         self._correction: _Correction | None = None
-        self._checkpoint_due_s = self._corrected_s = self._swept_s = time.monotonic()
+        self._unflushed_since_s = self._corrected_s = self._swept_s = time.monotonic()
         self._overdue: set[tuple[str, int]] = set()
 
     def take(self, intakes: Sequence[Intake], *, backlog: bool = False) -> None:
@@ -82,7 +83,7 @@ class Owner:
         In a `backlog`, publishing and committing may be left to a later call, or to `tend`.
         """
         if not self._unflushed:
-            self._checkpoint_due_s = time.monotonic() + CHECKPOINT_EVERY_S
+            self._unflushed_since_s = time.monotonic()
         runs = {kind: run for kind in READ if (run := [each for each in intakes if each.kind == kind])}
         for kind, run in runs.items():
             self.skip(kind, run[0].offsets.start)
@@ -93,7 +94,7 @@ class Owner:
                 account.apply(kind, frames, records.filter(pl.col("cluster") == cluster))
             self.offsets[kind] = run[-1].offsets.stop
             self._received_at[kind] = run[-1].received_at
-        if backlog and time.monotonic() < self._checkpoint_due_s and (behind := self.behind()):
+        if backlog and not self._checkpoint_is_due() and (behind := self.behind()):
             read_through = self._read_through(behind)
             for account in self._unflushed:
                 account.forget_samples(read_through)
@@ -124,7 +125,7 @@ class Owner:
     def tend(self, dirty: pl.DataFrame) -> None:
         """Spend one turn on the marks in `dirty` that are this partition's."""
         dirty = self._own(dirty)
-        if self._unflushed and (dirty.height or time.monotonic() > self._checkpoint_due_s):
+        if self._unflushed and (dirty.height or self._checkpoint_is_due()):
             self._checkpoint()
         if dirty.is_empty() and time.monotonic() > self._swept_s + SWEEP_EVERY_S and not self.behind():
             self.sweep()
@@ -190,6 +191,10 @@ class Owner:
     def _read_through(self, behind: Collection[Kind]) -> dict[Kind, int]:
         present_at = max(now_at(), *self._received_at.values())  # the broker's clock may be ahead
         return {kind: self._received_at[kind] if kind in behind else present_at for kind in READ}
+
+    def _checkpoint_is_due(self) -> bool:
+        wait_s = CHECKPOINT_EVERY_S * max(1, len(self._unflushed) / CHECKPOINT_CLUSTERS)
+        return time.monotonic() > self._unflushed_since_s + wait_s
 
     def _checkpoint(self, others: Collection[Account] = ()) -> None:
         """Publish, then mark what is late, then commit. A crash anywhere repeats work and loses none."""

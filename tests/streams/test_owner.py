@@ -293,7 +293,7 @@ def test_backlog_is_committed_only_once_it_is_published_and_keeps_few_raw_sample
     assert (rig.published(), rig.committed("streams", [SAMPLES], 0)) == ([], {SAMPLES: 0})
     assert rig.owner._accounts["c"].ledger.sample_rows() == 60 + 2
 
-    rig.owner._checkpoint_due_s = 0
+    monkeypatch.setattr("jobmeter.streams.owner.CHECKPOINT_EVERY_S", 0)
     rig.owner.tend(rig.history.dirty())
     assert rig.committed("streams", [SAMPLES], 0) == {SAMPLES: 4}
     rig.restart()
